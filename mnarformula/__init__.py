@@ -1,17 +1,17 @@
 """Bayesian selection models and sensitivity analysis for data missing not at random."""
 
-from mnarformula.display.patterns import patterns
+from mnarformula.datasets import simulate_cohort, simulate_trial
+from mnarformula.display.plots.patterns import patterns
 from mnarformula.errors import MnarError, MnarWarning
 from mnarformula.fit import Fit
 from mnarformula.grid import Grid
 from mnarformula.model import Model
-from mnarformula.results.comparison import compare
+from mnarformula.results.compare import compare
 from mnarformula.results.diagnosis import Diagnosis
 from mnarformula.results.holdout import Validation
 from mnarformula.results.pooling import pool
 from mnarformula.results.quantities import Contrast, Mean
 from mnarformula.sensitivity.elicit import elicit
-from mnarformula.simulated import simulate_cohort, simulate_trial
 from mnarformula.spec.definition import ElicitedPrior, Impute, Missingness, PatternMixture
 from mnarformula.storage import load
 from mnarformula.study import Study, study

@@ -14,18 +14,20 @@ from arviz_stats.utils import ELPDData
 
 from mnarformula.data.restore import completed_frames
 from mnarformula.display.fit_views import FitViews
+from mnarformula.engine.likelihood.unknowns import State
+from mnarformula.engine.posterior import Posterior
+from mnarformula.engine.summary import summarise
 from mnarformula.errors import MnarError
-from mnarformula.graph.unknowns import State
-from mnarformula.inference.posterior import Posterior
-from mnarformula.inference.summary import summarise
 from mnarformula.inputs import flag, whole_number
-from mnarformula.results import checks, criteria, diagnosis, holdout, predictions, predictive
+from mnarformula.results import diagnosis, holdout, predictive, predictive_checks
+from mnarformula.results import loo as criteria
+from mnarformula.results import predict as predictions
 from mnarformula.results.datatree import likelihood_group, posterior_tree
-from mnarformula.results.effects import effect_draws
-from mnarformula.results.imputations import imputation_table, imputed_against_observed
-from mnarformula.results.mixture import completed_states
+from mnarformula.results.group_effects import effect_draws
+from mnarformula.results.impute import imputation_table, imputed_against_observed
+from mnarformula.results.latent_draws import draw_count, joined, people_with_gaps, spread, thinned
+from mnarformula.results.pattern_mixture import completed_states
 from mnarformula.results.quantities import Quantities, draws_frame, quantity_draws
-from mnarformula.results.states import draw_count, joined, people_with_gaps, spread, thinned
 from mnarformula.sensitivity.implied import implied_differences
 from mnarformula.sensitivity.local import local_sensitivity
 from mnarformula.spec.definition import PatternMixture
@@ -235,7 +237,9 @@ class Fit(FitViews):
             interval, and the ``p_value``, which is near 0 or 1 where the sub-model misses. Passing says
             nothing about whether the assumption on the missing values is true.
         """
-        return checks.check_fit(self.model.spec, self.posterior, whole_number(draws, "draws", most=100_000))
+        return predictive_checks.check_fit(
+            self.model.spec, self.posterior, whole_number(draws, "draws", most=100_000)
+        )
 
     def diagnose(self) -> diagnosis.Diagnosis:
         """Report on convergence, integration error, other modes, and what the data say about each delta."""

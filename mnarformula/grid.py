@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.display.grid_views import GridViews
+from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError, warn
 from mnarformula.fit import Fit
-from mnarformula.inference.posterior import Posterior
 from mnarformula.inputs import finite_number
 from mnarformula.results.holdout import locate_truth, score_truth
 from mnarformula.results.quantities import find_quantity, no_effect
-from mnarformula.sensitivity import plan, tables
+from mnarformula.sensitivity import arguments, tables
 from mnarformula.sensitivity.cells import Deltas, Predicate, find_cell, select
 from mnarformula.sensitivity.checkpoint import begin
 from mnarformula.sensitivity.implied import implied_differences
-from mnarformula.sensitivity.schedule import Runner
+from mnarformula.sensitivity.runner import Runner
 from mnarformula.sensitivity.task import Outcome
 from mnarformula.sensitivity.tipping import tipping_points
 
@@ -114,7 +114,7 @@ class Grid(GridViews):
             if the grid has that cell, ``"MAR"``. Failed cells are left out, with a warning.
         """
         return tables.extremes(
-            self._passed().summary(), self.deltas, plan.name_of_zero(self.model, self.deltas)
+            self._passed().summary(), self.deltas, arguments.name_of_zero(self.model, self.deltas)
         )
 
     def tipping_point(self, quantity: str, null: float = 0) -> pd.DataFrame:
@@ -228,11 +228,14 @@ def run_grid(
     executor: Any = None,
 ) -> Grid:
     """Fit `model` in every cell of a grid; see `Model.sensitivity`."""
-    cells, quantities = plan.checked_cells(model, deltas), plan.checked_quantities(model, quantities)
+    cells, quantities = (
+        arguments.checked_cells(model, deltas),
+        arguments.checked_quantities(model, quantities),
+    )
     seed, store = begin(model.spec, random_seed, checkpoint)
     runner = Runner(executor, store, progressbar)
     if cells is None:
-        cells = plan.default_cells(model, seed, runner)
+        cells = arguments.default_cells(model, seed, runner)
     return fit_cells(model, cells, quantities, seed, runner)
 
 
@@ -240,7 +243,7 @@ def fit_cells(
     model: Model, cells: pd.DataFrame, quantities: Mapping[str, Any], seed: int, runner: Runner
 ) -> Grid:
     """Fit checked cells, and warn of those that fail."""
-    outcomes = runner.run(plan.cell_tasks(model, cells, quantities, seed), "Grid")[-len(cells) :]
+    outcomes = runner.run(arguments.cell_tasks(model, cells, quantities, seed), "Grid")[-len(cells) :]
     failed = [cell for cell, outcome in enumerate(outcomes) if outcome.problems]
     if failed:
         warn(

@@ -15,30 +15,32 @@ import xarray
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mnarformula.backends import bambi as bambi_bridge
+from mnarformula.backends.pymc import to_pymc
 from mnarformula.data.ledger import Ledger
-from mnarformula.display import notebook, paths
-from mnarformula.display.dag import boxes_of
-from mnarformula.display.diagram import Diagram
-from mnarformula.display.equations import sections_of
-from mnarformula.display.latex import Equations, to_latex
+from mnarformula.display import notebook
 from mnarformula.display.page import in_html
-from mnarformula.display.printout import printout
+from mnarformula.display.plots import paths
+from mnarformula.display.plots.diagram import Diagram
+from mnarformula.display.text.dag import boxes_of
+from mnarformula.display.text.equations import sections_of
+from mnarformula.display.text.latex import Equations, to_latex
+from mnarformula.display.text.printout import printout
+from mnarformula.engine.posterior import Settings
+from mnarformula.engine.sampling.sample import sample
+from mnarformula.engine.threads import serial_blas
 from mnarformula.errors import MnarError, warn
 from mnarformula.fit import Fit
 from mnarformula.grid import Grid, run_grid
-from mnarformula.inference.export import to_pymc
-from mnarformula.inference.posterior import Settings
-from mnarformula.inference.sample import sample
-from mnarformula.inference.work import serial_blas
 from mnarformula.inputs import seed_number, whole_number
-from mnarformula.results.mixture import departure_of
+from mnarformula.results.pattern_mixture import departure_of
 from mnarformula.results.predictive import prior_predictive
-from mnarformula.results.simulation import simulate
-from mnarformula.spec import bambi_bridge, variants
+from mnarformula.results.simulate import simulate
+from mnarformula.spec import updates
 from mnarformula.spec.arguments import define
 from mnarformula.spec.build import Built, Inherited, build
 from mnarformula.spec.definition import Definition, Impute, Missingness, PatternMixture
-from mnarformula.spec.parts import Spec
+from mnarformula.spec.types import Spec
 
 
 class Model:
@@ -195,12 +197,12 @@ class Model:
         default link. ``update(missingness=None)`` is the MAR model.
         """
         parent = replace(self.definition, missingness=self._missingness)
-        return self.from_definition(*variants.updated(parent, changes))
+        return self.from_definition(*updates.updated(parent, changes))
 
     def with_deltas(self, values: Mapping[str, float]) -> Self:
         """Fix some of `deltas` by their exact labels. Unlike `update`, it does not reread the data."""
         model = copy.copy(self)
-        model._built = variants.with_deltas(self._built, values)
+        model._built = updates.with_deltas(self._built, values)
         model._missingness = model.pattern_mixture or self._missingness
         return model
 
@@ -210,7 +212,7 @@ class Model:
         Values from `fill` do not count as observed. The constants of ``scale``, ``bs`` and the like stay
         those of this model, so that coefficients compare; it warns if a factor's reference level is lost.
         """
-        definition, inherited = variants.complete_cases(self._built)
+        definition, inherited = updates.complete_cases(self._built)
         try:
             return self.from_definition(definition, inherited)
         except MnarError as error:

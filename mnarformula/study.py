@@ -14,12 +14,12 @@ from mnarformula.errors import MnarError, warn
 from mnarformula.fit import Fit
 from mnarformula.grid import Grid, fit_cells
 from mnarformula.model import Model
-from mnarformula.results.comparison import compare
+from mnarformula.results.compare import compare
 from mnarformula.results.holdout import locate_truth
-from mnarformula.sensitivity import conclusions, plan, tables
+from mnarformula.sensitivity import arguments, conclusions, tables
 from mnarformula.sensitivity.cells import Deltas, Predicate, select
 from mnarformula.sensitivity.checkpoint import begin
-from mnarformula.sensitivity.schedule import Runner
+from mnarformula.sensitivity.runner import Runner
 from mnarformula.sensitivity.task import SUMMARY_COLUMNS, WHOLE_FIT, Outcome, Task, derive_seed
 from mnarformula.sensitivity.variants import BASE, COMPLETE_CASES, MAR, comparable_quantities, study_models
 
@@ -212,9 +212,9 @@ def study(
     if not isinstance(model, Model):
         raise MnarError(f"`study` takes a Model, not a {type(model).__name__}.")
     has_grid = bool(model.deltas) or deltas is not None or plausible is not None
-    cells = plan.checked_cells(model, deltas) if has_grid else None
+    cells = arguments.checked_cells(model, deltas) if has_grid else None
     models, notes = study_models(model, variants)
-    quantities = plan.checked_quantities(model, quantities)
+    quantities = arguments.checked_quantities(model, quantities)
     if truth is not None:
         truth = locate_truth(model.built, truth).truth
     seed, store = begin(model.spec, random_seed, checkpoint)
@@ -227,7 +227,7 @@ def study(
         # The name picks the seed, so that adding a variant changes no other fit.
         tasks.append(Task(member, kept, derive_seed(seed, *name.encode()), WHOLE_FIT))
     if has_grid and cells is None:
-        cells = plan.default_cells(model, seed, runner)
+        cells = arguments.default_cells(model, seed, runner)
     if cells is not None and plausible is not None:
         # A condition that no cell meets should not wait for the fits to say so.
         select(cells, plausible)

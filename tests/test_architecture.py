@@ -5,8 +5,8 @@ import mnarformula
 
 STAGES = (
     *("errors", "limits", "version", "wording", "inputs", "files"),
-    *("formula", "data", "spec", "tape", "graph", "inference", "results", "sensitivity", "display"),
-    *("simulated", "fit", "grid", "model", "study", "storage"),
+    *("formula", "data", "families", "spec", "engine", "backends", "results", "sensitivity", "display"),
+    *("datasets", "fit", "grid", "model", "study", "storage"),
 )
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.benchmarks.agreement import compare, describe
-from tests.benchmarks.cases import CASES
-from tests.benchmarks.rates import Rate, rate
+from tests.long.benchmarks.agreement import compare, describe
+from tests.long.benchmarks.cases import CASES
+from tests.long.benchmarks.rates import Rate, rate
 
 
 def posterior(seed, mean=0.0, sd=1.0, apart=0.0):

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, cast
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mnarformula.display import curves, distributions, effects, notebook, paths, study_plots
+from mnarformula.display import notebook
 from mnarformula.display.page import Display, Displayed
+from mnarformula.display.plots import curves, distributions, effects, paths, study_plots
 from mnarformula.results.quantities import Contrast, Quantities
 
 if TYPE_CHECKING:

@@ -11,10 +11,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mnarformula.display import curves, grid_plots, notebook, study_plots
-from mnarformula.display.methods import methods_paragraph
+from mnarformula.display import notebook
 from mnarformula.display.page import Display, Displayed
-from mnarformula.display.report import write_report
+from mnarformula.display.plots import curves, grid_plots, study_plots
+from mnarformula.display.report.document import write_report
+from mnarformula.display.report.methods import methods_paragraph
 from mnarformula.results.quantities import Contrast
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import numpy as np
 from mnarformula.display.responses import EVENTS, chance_text, is_chance, predictor_text
 from mnarformula.results.expected import is_transformed
 from mnarformula.results.quantities import Contrast, Mean
-from mnarformula.spec.parts import Spec
+from mnarformula.spec.types import Spec
 
 if TYPE_CHECKING:
     from mnarformula.model import Model

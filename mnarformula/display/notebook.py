@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mnarformula.display import grid_plots, tables
-from mnarformula.display.cells import FAILED
+from mnarformula.display import tables
 from mnarformula.display.markup import Table
 from mnarformula.display.naming import SAMPLERS, fixed_values
 from mnarformula.display.page import Display, Piece
+from mnarformula.display.plots import grid_plots
+from mnarformula.display.plots.cells import FAILED
 from mnarformula.display.responses import family_in_full
-from mnarformula.sensitivity.plan import name_of_zero
+from mnarformula.sensitivity.arguments import name_of_zero
 from mnarformula.sensitivity.tables import extremes
-from mnarformula.spec.facts import coverage, mechanism, prior_lines, title
+from mnarformula.spec.assumptions import coverage, mechanism, prior_lines, title
 from mnarformula.wording import counted
 
 if TYPE_CHECKING:

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from mnarformula.results.imputations import level_names
-from mnarformula.spec.facts import family_text
-from mnarformula.spec.parts import Spec, SubModel
+from mnarformula.results.impute import level_names
+from mnarformula.spec.assumptions import family_text
+from mnarformula.spec.types import Spec, SubModel
 
 type Kind = Literal["number", "successes", "binary", "ordinal", "nominal"]
 

@@ -9,10 +9,10 @@ import pandas as pd
 
 from mnarformula.display.markup import BLANK, Cell, Table, estimate, figure
 from mnarformula.display.naming import SAMPLERS, definition, describe
-from mnarformula.display.printout import completions
+from mnarformula.display.text.printout import completions
 from mnarformula.sensitivity.implied import implied_differences
 from mnarformula.sensitivity.variants import BASE, COMPLETE_CASES
-from mnarformula.spec.facts import prior_lines, row_counts, title
+from mnarformula.spec.assumptions import prior_lines, row_counts, title
 from mnarformula.spec.priors import prior_keys
 from mnarformula.wording import squeeze
 

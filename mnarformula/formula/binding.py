@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from mnarformula.formula.calls import split_call
 from mnarformula.formula.expressions import (
     Apply,
     Columns,
@@ -26,11 +25,12 @@ from mnarformula.formula.expressions import (
     observe,
 )
 from mnarformula.formula.functions import FUNCTIONS, find_level
-from mnarformula.formula.parse import LOOKING_BACK
+from mnarformula.formula.parser.calls import split_call
+from mnarformula.formula.parser.parse import LOOKING_BACK
+from mnarformula.formula.parser.tokens import Source
+from mnarformula.formula.parser.tree import COMPARISONS, Call, Chain, Literal, Name, Node, Prefix
 from mnarformula.formula.refs import Lookup, Ref, Values
 from mnarformula.formula.steps import Affine
-from mnarformula.formula.tokens import Source
-from mnarformula.formula.tree import COMPARISONS, Call, Chain, Literal, Name, Node, Prefix
 from mnarformula.wording import suggestion
 
 type Constants = Mapping[str, tuple[float, ...]]

@@ -10,16 +10,26 @@ import numpy as np
 import pandas as pd
 from formulae.transforms import TRANSFORMS
 
-from mnarformula.formula.algebra import Product
 from mnarformula.formula.bases import Segments
 from mnarformula.formula.binding import Binder, Levels
-from mnarformula.formula.calls import constant, split_call
 from mnarformula.formula.expressions import Apply, Columns, Constant, Expression, Factor
-from mnarformula.formula.parse import BINOMIAL_SIDES, Formula
+from mnarformula.formula.parser.algebra import Product
+from mnarformula.formula.parser.calls import constant, split_call
+from mnarformula.formula.parser.parse import BINOMIAL_SIDES, Formula
+from mnarformula.formula.parser.tree import (
+    ARITHMETIC,
+    COMPARISONS,
+    Call,
+    Chain,
+    Literal,
+    Name,
+    Node,
+    Prefix,
+    quote,
+)
 from mnarformula.formula.refs import Lookup
+from mnarformula.formula.response import bind_trials
 from mnarformula.formula.steps import Monotone
-from mnarformula.formula.transforms import bind_trials
-from mnarformula.formula.tree import ARITHMETIC, COMPARISONS, Call, Chain, Literal, Name, Node, Prefix, quote
 
 
 @dataclass

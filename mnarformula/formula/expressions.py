@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from mnarformula.formula.parser.tree import COMPARISONS
 from mnarformula.formula.refs import Lookup, Ref, Values
-from mnarformula.formula.tree import COMPARISONS
 from mnarformula.wording import first_rows
 
 

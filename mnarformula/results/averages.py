@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mnarformula.engine.likelihood.unknowns import State
+from mnarformula.engine.posterior import Posterior
 from mnarformula.formula.refs import Ref
-from mnarformula.graph.unknowns import State
-from mnarformula.inference.posterior import Posterior
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows
 from mnarformula.results.expected import expected, expected_over_groups, is_transformed
-from mnarformula.results.mixture import Departure
-from mnarformula.results.states import bare, chunks, placed, random_stream, states
-from mnarformula.spec.parts import Predictor, Spec
+from mnarformula.results.latent_draws import bare, chunks, placed, random_stream, states
+from mnarformula.results.pattern_mixture import Departure
+from mnarformula.spec.types import Predictor, Spec
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,14 +9,14 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from mnarformula.engine.conditional.pointwise import log_likelihood
+from mnarformula.engine.likelihood.factors import Factors
+from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
-from mnarformula.graph.factors import Factors
-from mnarformula.inference.pointwise import log_likelihood
-from mnarformula.inference.posterior import Posterior
 from mnarformula.limits import MAX_DRAWN_CELLS
-from mnarformula.results.criteria import own_people
 from mnarformula.results.evaluate import own_rows
-from mnarformula.spec.parts import Spec
+from mnarformula.results.loo import own_people
+from mnarformula.spec.types import Spec
 
 DRAWS = ("chain", "draw")
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from mnarformula.graph.priors import draw_prior
-from mnarformula.inference.posterior import Posterior
-from mnarformula.inference.summary import INTERVAL
-from mnarformula.results.states import random_stream
-from mnarformula.spec.parts import Distribution, Spec
+from mnarformula.engine.likelihood.coordinates import draw_prior
+from mnarformula.engine.posterior import Posterior
+from mnarformula.engine.summary import INTERVAL
+from mnarformula.results.latent_draws import random_stream
+from mnarformula.spec.types import Distribution, Spec
 
 _PRIOR_DRAWS = 20_000
 _CAVEAT = (

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mnarformula.formula.design import Term
+from mnarformula.engine.likelihood.unknowns import State
 from mnarformula.formula.refs import Ref, Values
 from mnarformula.formula.steps import capped
-from mnarformula.graph.unknowns import State
-from mnarformula.spec.parts import Covariance, GroupEffects, Predictor, Spec, SubModel
+from mnarformula.formula.terms import Term
+from mnarformula.spec.types import Covariance, GroupEffects, Predictor, Spec, SubModel
 
 # Keeps a Cholesky factor defined when a correlation is 1 to rounding error.
 JITTER = 1e-12

@@ -12,7 +12,7 @@ from mnarformula.formula.refs import Values
 from mnarformula.formula.steps import Affine, Monotone, Power
 from mnarformula.inputs import is_finite, is_number
 from mnarformula.results.evaluate import Rows
-from mnarformula.spec.parts import Predictor, Spec, SubModel
+from mnarformula.spec.types import Predictor, Spec, SubModel
 from mnarformula.wording import listing
 
 _SOBOL_POINTS = 512

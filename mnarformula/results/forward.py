@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from mnarformula.engine.likelihood.unknowns import State
 from mnarformula.formula.refs import Ref
-from mnarformula.graph.unknowns import State
 from mnarformula.results.evaluate import Rows, group_factor, inputs
 from mnarformula.results.residuals import draw_correlated
-from mnarformula.spec.parts import Spec, SubModel
+from mnarformula.spec.types import Spec, SubModel
 
 
 def draw_rows(

@@ -10,11 +10,11 @@ import pandas as pd
 
 from mnarformula.data.columns import read_like
 from mnarformula.data.restore import encode
+from mnarformula.engine.posterior import Posterior
+from mnarformula.engine.summary import INTERVAL
 from mnarformula.errors import MnarError
-from mnarformula.inference.posterior import Posterior
-from mnarformula.inference.summary import INTERVAL
-from mnarformula.results.mixture import completed_states
-from mnarformula.results.states import thinned
+from mnarformula.results.latent_draws import thinned
+from mnarformula.results.pattern_mixture import completed_states
 from mnarformula.spec.build import Built
 from mnarformula.wording import listing
 

@@ -10,15 +10,15 @@ import numpy as np
 import xarray as xr
 
 from mnarformula.data.restore import row_labels
-from mnarformula.graph.priors import draw_prior
-from mnarformula.graph.unknowns import State
-from mnarformula.inference.posterior import Posterior
+from mnarformula.engine.likelihood.coordinates import draw_prior
+from mnarformula.engine.likelihood.unknowns import State
+from mnarformula.engine.posterior import Posterior
 from mnarformula.inputs import generator
 from mnarformula.results.datatree import DRAWS, dataset, parameter_group, tree_names
 from mnarformula.results.forward import blank
-from mnarformula.results.losses import draw_losses
-from mnarformula.results.simulation import TRUTH, draw_everything, frame_order, redraw
-from mnarformula.results.states import chunks, draw_count, placed, random_stream, states
+from mnarformula.results.latent_draws import chunks, draw_count, placed, random_stream, states
+from mnarformula.results.simulate import TRUTH, draw_everything, frame_order, redraw
+from mnarformula.results.simulate_missingness import draw_losses
 from mnarformula.spec.build import Built
 
 

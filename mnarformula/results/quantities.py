@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
-from mnarformula.formula.parse import parse
+from mnarformula.formula.parser.parse import parse
 from mnarformula.formula.refs import Ref
-from mnarformula.inference.posterior import Posterior
 from mnarformula.results.averages import Average, average_draws
 from mnarformula.results.evaluate import inputs, own_rows, reading
 from mnarformula.results.expected import category_code, code_of, is_linear, is_transformed
-from mnarformula.results.mixture import departure_of
+from mnarformula.results.pattern_mixture import departure_of
 from mnarformula.spec.build import Built
-from mnarformula.spec.parts import Spec
+from mnarformula.spec.types import Spec
 from mnarformula.wording import listing, squeeze, suggestion
 
 # A numeric column with no more values than this can mark out a subgroup, such as an arm or a dose.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mnarformula.data.panel import Panel
+from mnarformula.families.continuous import t_scale
 from mnarformula.results.evaluate import JITTER, Rows, correlation_matrix
-from mnarformula.spec.families import t_scale
-from mnarformula.spec.parts import SubModel
+from mnarformula.spec.types import SubModel
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mnarformula.formula.design import level_label
 from mnarformula.formula.refs import Ref
+from mnarformula.formula.terms import level_label
 from mnarformula.results.evaluate import coefficient_terms, has_gaps
 from mnarformula.spec.definition import PatternMixture
-from mnarformula.spec.parts import Spec, SubModel
+from mnarformula.spec.types import Spec, SubModel
 
 # A factor's value on each row, and each row's description.
 type Split = tuple[np.ndarray, list[str]]

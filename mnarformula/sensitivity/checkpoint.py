@@ -18,7 +18,7 @@ from mnarformula.files import as_path, written_atomically
 from mnarformula.inputs import seed_number
 from mnarformula.sensitivity.packing import pack, unpack
 from mnarformula.sensitivity.task import Outcome, Task
-from mnarformula.spec.parts import Spec
+from mnarformula.spec.types import Spec
 from mnarformula.version import __version__
 
 MANIFEST = "mnarformula-checkpoint.json"

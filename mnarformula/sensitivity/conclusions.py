@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mnarformula.results.comparison import label_scales, scale_of
+from mnarformula.results.compare import label_scales, scale_of
 from mnarformula.results.precision import estimate_style
 from mnarformula.results.quantities import is_intercept, no_effect
 from mnarformula.sensitivity.variants import BASE
-from mnarformula.spec.parts import Spec
+from mnarformula.spec.types import Spec
 
 ESTIMATE = ["mean", "lower", "upper"]
 ENDS = ("minimum", "maximum")

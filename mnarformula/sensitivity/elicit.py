@@ -15,7 +15,7 @@ from mnarformula.errors import MnarError, warn
 from mnarformula.formula.refs import Ref
 from mnarformula.spec.columns import evaluate
 from mnarformula.spec.definition import ElicitedPrior
-from mnarformula.spec.parts import Spec, SubModel
+from mnarformula.spec.types import Spec, SubModel
 from mnarformula.wording import listing
 
 if TYPE_CHECKING:

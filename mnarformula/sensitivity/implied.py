@@ -14,17 +14,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from mnarformula.engine.conditional import draws as conditional
+from mnarformula.engine.likelihood.unknowns import State
+from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
-from mnarformula.graph.unknowns import State
-from mnarformula.inference import conditional
-from mnarformula.inference.posterior import Posterior
 from mnarformula.results.evaluate import Rows, own_rows
 from mnarformula.results.forward import finish
-from mnarformula.results.mixture import Departure, after_dropout, departure_of
-from mnarformula.results.states import chunks, random_stream, spread, states
+from mnarformula.results.latent_draws import chunks, random_stream, spread, states
+from mnarformula.results.pattern_mixture import Departure, after_dropout, departure_of
 from mnarformula.sensitivity.arms import groups_by_delta, groups_by_shift
 from mnarformula.spec.build import Built
-from mnarformula.spec.parts import Spec, SubModel
+from mnarformula.spec.types import Spec, SubModel
 
 MEASURES = ["difference", "ratio", "standardised"]
 # Beyond this many non-responders, a random sample of them stands for the rest.

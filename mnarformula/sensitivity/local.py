@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from mnarformula.engine.conditional.gradients import delta_scores, posterior_gradients
+from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref
-from mnarformula.inference.gradients import delta_scores, posterior_gradients
-from mnarformula.inference.posterior import Posterior
 from mnarformula.results.quantities import named, quantity_draws
 from mnarformula.sensitivity.implied import MOST_ROWS, delta_models, subject_models
-from mnarformula.spec.parts import Predictor, Spec, SubModel
+from mnarformula.spec.types import Predictor, Spec, SubModel
 
 if TYPE_CHECKING:
     from mnarformula.model import Model

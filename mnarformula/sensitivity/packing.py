@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
-from mnarformula.inference.posterior import Posterior
 from mnarformula.results.quantities import Contrast, Mean
 from mnarformula.spec.definition import ElicitedPrior, GivenPrior, Impute, Missingness, PatternMixture
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mnarformula.engine.posterior import Posterior
+from mnarformula.engine.summary import summarise
 from mnarformula.errors import MnarError
-from mnarformula.inference.posterior import Posterior
-from mnarformula.inference.summary import summarise
-from mnarformula.sensitivity.schedule import open_executor
+from mnarformula.sensitivity.runner import open_executor
 from mnarformula.sensitivity.task import SUMMARY_COLUMNS, Outcome
-from mnarformula.spec.parts import Spec
+from mnarformula.spec.types import Spec
 
 
 def summaries(keys: pd.DataFrame, outcomes: Sequence[Outcome], names: Sequence[str]) -> pd.DataFrame:

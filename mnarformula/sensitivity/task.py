@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from mnarformula.engine.posterior import Posterior, Settings
+from mnarformula.engine.sampling.sample import sample
+from mnarformula.engine.summary import COLUMNS, summarise
 from mnarformula.errors import MnarError
-from mnarformula.inference.posterior import Posterior, Settings
-from mnarformula.inference.sample import sample
-from mnarformula.inference.summary import COLUMNS, summarise
 from mnarformula.results.quantities import quantity_draws
 
 if TYPE_CHECKING:

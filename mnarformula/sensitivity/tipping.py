@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from arviz_stats.base import array_stats
 
-from mnarformula.inference.summary import INTERVAL
+from mnarformula.engine.summary import INTERVAL
 from mnarformula.sensitivity.cells import distance_from_zero
 from mnarformula.sensitivity.task import Outcome
 

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.errors import MnarError
-from mnarformula.formula.parse import parse
-from mnarformula.formula.tree import ALGEBRA, Bar, Call, Chain, Name, Node, Prefix, render
-from mnarformula.results.comparison import label_scales, scale_of
+from mnarformula.formula.parser.parse import parse
+from mnarformula.formula.parser.tree import ALGEBRA, Bar, Call, Chain, Name, Node, Prefix, render
+from mnarformula.results.compare import label_scales, scale_of
 from mnarformula.results.quantities import Contrast, Mean, check_quantities, find_label
-from mnarformula.sensitivity.carrying import carried_over
+from mnarformula.sensitivity.inheritance import carried_over
+from mnarformula.spec.assumptions import mechanism
 from mnarformula.spec.definition import PatternMixture
-from mnarformula.spec.facts import mechanism
 from mnarformula.wording import listing
 
 if TYPE_CHECKING:

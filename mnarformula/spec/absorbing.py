@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.errors import MnarError
-from mnarformula.formula.design import level_label
-from mnarformula.spec.drafts import Bench
+from mnarformula.formula.terms import level_label
+from mnarformula.spec.drafts import ModelFrame
 from mnarformula.wording import listing
 
 
-def absorbing_code(bench: Bench, name: str, level: Any) -> int:
+def absorbing_code(model_frame: ModelFrame, name: str, level: Any) -> int:
     """Find the value that stands for `level` in the panel."""
-    variable = bench.panel.variables[name]
-    if bench.ledger.time is None:
+    variable = model_frame.panel.variables[name]
+    if model_frame.ledger.time is None:
         raise MnarError(
             f"`absorbing` describes how {name!r} changes between waves. Pass id= and time= as well."
         )
@@ -36,9 +36,9 @@ def absorbing_code(bench: Bench, name: str, level: Any) -> int:
     return codes[label]
 
 
-def settle(bench: Bench, name: str, code: int) -> np.ndarray:
+def settle(model_frame: ModelFrame, name: str, code: int) -> np.ndarray:
     """Fill in the gaps whose value follows for certain, and return their slots."""
-    panel, variable = bench.panel, bench.panel.variables[name]
+    panel, variable = model_frame.panel, model_frame.panel.variables[name]
     values = variable.by_row
     people = pd.Series(panel.person)
     reached = pd.Series(values == code).groupby(people).cummax().to_numpy()
@@ -47,7 +47,7 @@ def settle(bench: Bench, name: str, code: int) -> np.ndarray:
         who = panel.people[np.unique(panel.person[left])]
         level = code if variable.levels is None else variable.levels[code]
         raise MnarError(
-            f"{name!r} leaves its absorbing level {level!r} for {bench.ledger.id} {listing(who)}. "
+            f"{name!r} leaves its absorbing level {level!r} for {model_frame.ledger.id} {listing(who)}. "
             "Correct those rows, or leave out `absorbing`."
         )
     settled = np.where(reached, code, values)
@@ -57,5 +57,5 @@ def settle(bench: Bench, name: str, code: int) -> np.ndarray:
         settled[short_later] = others[0]
     filled = variable.values.copy()
     filled[variable.slot] = settled
-    bench.put(name, replace(variable, values=filled))
+    model_frame.put(name, replace(variable, values=filled))
     return np.flatnonzero(np.isnan(variable.values) & ~np.isnan(filled))

@@ -9,10 +9,10 @@ import bambi
 import numpy as np
 import pandas as pd
 
+from mnarformula.backends.bambi import read_formulas, read_prior
 from mnarformula.data.frames import as_frame
 from mnarformula.errors import MnarError
 from mnarformula.inputs import is_finite
-from mnarformula.spec.bambi_bridge import read_formulas, read_prior
 from mnarformula.spec.definition import (
     Definition,
     ElicitedPrior,

@@ -7,8 +7,9 @@ from itertools import groupby
 import numpy as np
 
 from mnarformula.errors import MnarError
-from mnarformula.formula.design import Design, GroupTerm, Term, level_label
+from mnarformula.families.discrete import threshold_defaults
 from mnarformula.formula.refs import Ref
+from mnarformula.formula.terms import Design, GroupTerm, Term, level_label
 from mnarformula.limits import MAX_PARAMETERS
 from mnarformula.spec import checks
 from mnarformula.spec.columns import Columns, evaluate, moments, observed_on
@@ -20,39 +21,38 @@ from mnarformula.spec.defaults import (
     normal,
     response_scale,
 )
-from mnarformula.spec.drafts import Bench, Draft
-from mnarformula.spec.families import threshold_defaults
+from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.groups import group_effects
 from mnarformula.spec.labels import indexed
-from mnarformula.spec.parts import (
+from mnarformula.spec.priors import Register
+from mnarformula.spec.residuals import correlated_residuals
+from mnarformula.spec.types import (
     Distribution,
     GroupEffects,
     Parameter,
     Predictor,
     SubModel,
 )
-from mnarformula.spec.priors import Register
-from mnarformula.spec.residuals import correlated_residuals
 from mnarformula.wording import listing
 
 
 class Assembler:
     """Turns drafts into sub-models; the model of interest comes first, since others may read its effects."""
 
-    def __init__(self, bench: Bench, register: Register) -> None:
-        self.bench = bench
+    def __init__(self, model_frame: ModelFrame, register: Register) -> None:
+        self.model_frame = model_frame
         self.register = register
         self.deltas: list[str] = []
         self._effects: dict[str, float] = {}  # a rough SD for each group effect of the model of interest
 
     def submodel(self, draft: Draft, residuals: str = "independent") -> SubModel:
         """Add a draft's parameters."""
-        bench, family = self.bench, draft.family
+        model_frame, family = self.model_frame, draft.family
         self._check_effects(draft)
         draft = replace(draft, name=self._free_name(draft))
         prefix = f"{draft.name}_" if draft.name else ""
         informative = self._informative_rows(draft)
-        y = draft.transform.forward(bench.values(draft.response, informative))
+        y = draft.transform.forward(model_frame.values(draft.response, informative))
         w = family.line.forward(y)
         design = draft.design
         if family.ordinal:  # The thresholds do the intercept's work.
@@ -65,7 +65,7 @@ class Assembler:
             prior = Distribution(default.distribution, default.arguments)
             parameter = Parameter(prefix + name, prefix + name, prior, default.domain, default.start)
             if name == "sigma" and residuals != "independent":
-                correlated = correlated_residuals(bench, self.register, draft, residuals, parameter)
+                correlated = correlated_residuals(model_frame, self.register, draft, residuals, parameter)
             if name == "sigma" and draft.sigma is not None:
                 scale = log_sigma_scale(default.start, self._mean_offset(draft.sigma, draft.rows))
                 (log_sigma,), _ = self._predictors(draft, draft.sigma, "sigma_", {None: scale})
@@ -79,7 +79,7 @@ class Assembler:
             auxiliary["threshold"] = self._thresholds(draft, prefix, w)
         scale_is_free = not any(self.register.parameters[each].fixed for each in auxiliary.get("sigma", []))
         if "sigma" in family.auxiliary and family.link.name == "identity" and scale_is_free:
-            checks.check_residual_variation(bench, draft, columns)
+            checks.check_residual_variation(model_frame, draft, columns)
         return SubModel(
             name=draft.name,
             role=draft.role,
@@ -108,9 +108,9 @@ class Assembler:
 
     def _informative_rows(self, draft: Draft) -> np.ndarray:
         """Find the rows whose observed response says something about the parameters."""
-        rows = draft.rows[~np.isnan(self.bench.values(draft.response, draft.rows))]
+        rows = draft.rows[~np.isnan(self.model_frame.values(draft.response, draft.rows))]
         if draft.absorbing is not None:
-            free = rows[self.bench.panel.read(Ref(draft.response, lag=1), rows) != draft.absorbing]
+            free = rows[self.model_frame.panel.read(Ref(draft.response, lag=1), rows) != draft.absorbing]
             return free if free.size else rows
         return rows
 
@@ -129,7 +129,7 @@ class Assembler:
         scale = response_scale(family, beyond_first, offset, draft.role == "interest")
         if not family.nominal:
             return {None: scale}
-        levels = self.bench.panel.variables[draft.response].levels or ()
+        levels = self.model_frame.panel.variables[draft.response].levels or ()
         counts = np.bincount(y.astype(int), minlength=len(levels)) + 0.5
         return {
             level_label(level): replace(scale, location=float(np.log(count / counts[0])) - (offset or 0.0))
@@ -140,7 +140,7 @@ class Assembler:
         if not design.offsets:
             return None
         return float(
-            moments(evaluate(design.offsets, observed_on(self.bench.panel, rows), rows.size))[0].sum()
+            moments(evaluate(design.offsets, observed_on(self.model_frame.panel, rows), rows.size))[0].sum()
         )
 
     def _predictors(
@@ -148,7 +148,7 @@ class Assembler:
     ) -> tuple[tuple[Predictor, ...], Columns]:
         """Make one predictor for each of `scales`."""
         register, interest = self.register, draft.role == "interest"
-        columns = Columns.of(design.terms, self.bench.panel, draft.rows, self._effects)
+        columns = Columns.of(design.terms, self.model_frame.panel, draft.rows, self._effects)
         if len(register.parameters) + len(columns.labels) * len(scales) > MAX_PARAMETERS:
             raise MnarError(
                 f"With {checks.where(draft)} the model has more than {MAX_PARAMETERS:,} parameters. Merge "
@@ -172,7 +172,7 @@ class Assembler:
         self.deltas += [register.parameters[number].label for number in numbers[is_delta].ravel()]
         if not draft.automatic:
             informed = np.isin(numbers, list(register.informed)).all(axis=1)
-            checks.check_columns(self.bench, draft, columns, informed, draft.family.ordinal)
+            checks.check_columns(self.model_frame, draft, columns, informed, draft.family.ordinal)
 
         by_factor: dict[tuple[str, ...], list[GroupTerm]] = {}
         for group in design.groups:
@@ -194,8 +194,8 @@ class Assembler:
         self, draft: Draft, groups: Sequence[GroupTerm], prefix: str, level: str | None, scale: Scale
     ) -> GroupEffects:
         terms = [term for group in groups for term in group.terms]
-        columns = Columns.of(terms, self.bench.panel, draft.rows, self._effects)
-        effects = group_effects(self.bench, self.register, draft, groups, columns, scale, prefix, level)
+        columns = Columns.of(terms, self.model_frame.panel, draft.rows, self._effects)
+        effects = group_effects(self.model_frame, self.register, draft, groups, columns, scale, prefix, level)
         if draft.role == "interest":
             rough = [default.start for default in group_sd_defaults(columns, scale)]
             self._effects |= dict(zip(effects.labels, rough, strict=True))
@@ -204,14 +204,14 @@ class Assembler:
     def _is_delta(self, draft: Draft, term: Term) -> bool:
         if draft.subject is None:
             return False
-        shared = self.bench.panel.variables[draft.subject].varies_by != "row"
+        shared = self.model_frame.panel.variables[draft.subject].varies_by != "row"
         return any(
             ref.effect or (ref.name == draft.subject and (shared or ref == Ref(ref.name)))
             for ref in term.refs
         )
 
     def _thresholds(self, draft: Draft, prefix: str, w: np.ndarray) -> np.ndarray:
-        levels = len(self.bench.panel.variables[draft.response].levels or ())
+        levels = len(self.model_frame.panel.variables[draft.response].levels or ())
         term = [
             Parameter(
                 f"{prefix}threshold[{place}]",

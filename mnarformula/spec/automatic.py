@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from mnarformula.formula.design import Design, Term
 from mnarformula.formula.expressions import Indicators
-from mnarformula.formula.parse import parse
+from mnarformula.formula.parser.parse import parse
 from mnarformula.formula.refs import Ref
+from mnarformula.formula.terms import Design, Term
 from mnarformula.spec.columns import dependencies, evaluate, moments, observed_on
-from mnarformula.spec.drafts import Bench
+from mnarformula.spec.drafts import ModelFrame
 
 # A factor with more levels than this is an identifier, and would swamp the model.
 _MOST_LEVELS = 50
 
 
 def automatic_design(
-    bench: Bench, name: str, rows: np.ndarray, predictors: Mapping[str, str], history: str | None
+    model_frame: ModelFrame, name: str, rows: np.ndarray, predictors: Mapping[str, str], history: str | None
 ) -> tuple[str, Design]:
     """Regress a variable on those `predictors` that its observed values can tell apart.
 
@@ -33,25 +33,25 @@ def automatic_design(
     text, design
         The right side, for display and bound.
     """
-    panel = bench.panel
-    seen = rows[~np.isnan(bench.values(name, rows))]
+    panel = model_frame.panel
+    seen = rows[~np.isnan(model_frame.values(name, rows))]
     texts = [history] if history and _varies(panel.read(Ref(name, lag=1), seen)) else []
     averaged = False
     for other, text in predictors.items():
         variable = panel.variables[other]
-        finer = bench.varies_within(Ref(other), name)
-        values = variable.by_row[bench.own if finer else seen]
+        finer = model_frame.varies_within(Ref(other), name)
+        values = variable.by_row[model_frame.own if finer else seen]
         usable = _varies(values) and not (finer and np.isnan(values).any())
         if usable and len(variable.levels or ()) <= _MOST_LEVELS:
-            texts.append(f"first({text})" if other in bench.ledger.first_wave_only else text)
+            texts.append(f"first({text})" if other in model_frame.ledger.first_wave_only else text)
             averaged |= finer
 
     # A mean takes in all of a person's rows, and so all the levels on them.
     formula = parse(" + ".join(["1", *texts]))
-    bound = bench.bind(formula, np.flatnonzero(bench.own) if averaged else rows, as_held=True)
-    design = bench.at_level_of(bound, name)
+    bound = model_frame.bind(formula, np.flatnonzero(model_frame.own) if averaged else rows, as_held=True)
+    design = model_frame.at_level_of(bound, name)
     intercept, *terms = design.terms
-    matrix = evaluate(terms, observed_on(bench.panel, seen), seen.size)
+    matrix = evaluate(terms, observed_on(model_frame.panel, seen), seen.size)
     keep = moments(matrix)[1] > 0
     keep[np.flatnonzero(keep)[list(dependencies(matrix[:, keep], constant=True))]] = False
     keep &= np.cumsum(keep) <= seen.size // 2

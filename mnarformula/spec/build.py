@@ -11,22 +11,22 @@ from mnarformula.data.build import build_panel
 from mnarformula.data.frames import require_columns
 from mnarformula.data.ledger import Ledger
 from mnarformula.errors import MnarError
+from mnarformula.families.base import Family
+from mnarformula.families.lookup import get_family
 from mnarformula.formula.binding import Constants
 from mnarformula.formula.refs import Ref
 from mnarformula.spec.absorbing import absorbing_code, settle
 from mnarformula.spec.assemble import Assembler
-from mnarformula.spec.at_risk import draft_missingness
 from mnarformula.spec.checks import check_response
 from mnarformula.spec.covariates import CovariateModels
 from mnarformula.spec.definition import Definition, PatternMixture
-from mnarformula.spec.drafts import Bench, Draft
-from mnarformula.spec.families import get_family
-from mnarformula.spec.family import Family
+from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.imputed_terms import check_imputed_terms
 from mnarformula.spec.interest import draft_interest
-from mnarformula.spec.parts import Spec
+from mnarformula.spec.missingness import draft_missingness
 from mnarformula.spec.priors import Register
 from mnarformula.spec.statements import Statements, read_statements
+from mnarformula.spec.types import Spec
 from mnarformula.wording import listing
 
 
@@ -80,27 +80,29 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
     family = get_family(definition.family, definition.link)
     in_use = {*statements.predictors, *statements.groups, *statements.main.left_names[1:]}
     fill = {name: rule for name, rule in definition.fill.items() if name in in_use or not inherited.fill}
-    bench = _bench(statements, family, fill)
-    columns = tuple(name for name in definition.data.columns if name in bench.panel.variables)
+    model_frame = _model_frame(statements, family, fill)
+    columns = tuple(name for name in definition.data.columns if name in model_frame.panel.variables)
     settled = {
-        each.name: settle(bench, each.name, absorbing_code(bench, each.name, each.given.absorbing))
+        each.name: settle(
+            model_frame, each.name, absorbing_code(model_frame, each.name, each.given.absorbing)
+        )
         for each in statements.imputations
         if each.given.absorbing is not None
     }
 
-    interest = draft_interest(bench, statements, family)
-    check_response(bench, interest, statements.lower_bounds.get(interest.response))
-    missingness, masks = draft_missingness(bench, statements.selections)
-    _refuse_filled_deltas(bench, missingness, fill)
-    covariates = CovariateModels(bench, statements, [interest, *missingness]).draft()
+    interest = draft_interest(model_frame, statements, family)
+    check_response(model_frame, interest, statements.lower_bounds.get(interest.response))
+    missingness, masks = draft_missingness(model_frame, statements.selections)
+    _refuse_filled_deltas(model_frame, missingness, fill)
+    covariates = CovariateModels(model_frame, statements, [interest, *missingness]).draft()
     for draft in covariates:
-        check_response(bench, draft, statements.lower_bounds.get(draft.response))
-    check_imputed_terms(bench, [*covariates, interest, *missingness])
+        check_response(model_frame, draft, statements.lower_bounds.get(draft.response))
+    check_imputed_terms(model_frame, [*covariates, interest, *missingness])
     if definition.pattern_mixture is not None:
-        _check_pattern_mixture(bench, definition.pattern_mixture, interest)
+        _check_pattern_mixture(model_frame, definition.pattern_mixture, interest)
 
     register = Register(definition.priors, inherited.priors)
-    assembler = Assembler(bench, register)
+    assembler = Assembler(model_frame, register)
     main = assembler.submodel(interest, definition.residuals)
     after = [assembler.submodel(draft) for draft in missingness]
     before = [assembler.submodel(draft) for draft in covariates]
@@ -118,7 +120,7 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
         or tuple(replace(given, rows=mask) for given, mask in zip(definition.selection, masks, strict=True)),
     )
     spec = Spec(
-        bench.panel,
+        model_frame.panel,
         (*before, main, *after),
         tuple(register.parameters),
         tuple(assembler.deltas),
@@ -126,10 +128,10 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
     )
     constants = dict(zip(("mean", "sigma"), (design.constants for design in interest.designs), strict=False))
     constants["response"] = interest.transform.constants
-    return Built(spec, bench.ledger, applied, columns, constants, settled)
+    return Built(spec, model_frame.ledger, applied, columns, constants, settled)
 
 
-def _bench(statements: Statements, family: Family, fill: Mapping[str, str]) -> Bench:
+def _model_frame(statements: Statements, family: Family, fill: Mapping[str, str]) -> ModelFrame:
     definition, frame = statements.definition, statements.definition.data
     require_columns(frame, statements.predictors)
     factors = [*definition.categorical]
@@ -146,7 +148,7 @@ def _bench(statements: Statements, family: Family, fill: Mapping[str, str]) -> B
         )
     studies = _other_studies(statements)
 
-    def make(coded: Sequence[str] = ()) -> Bench:
+    def make(coded: Sequence[str] = ()) -> ModelFrame:
         panel, ledger = build_panel(
             frame,
             response=statements.response,
@@ -164,17 +166,17 @@ def _bench(statements: Statements, family: Family, fill: Mapping[str, str]) -> B
             at_risk=bool(statements.selections),
             external=studies,
         )
-        return Bench(frame, panel, ledger, coded)
+        return ModelFrame(frame, panel, ledger, coded)
 
-    bench = make()
+    model_frame = make()
     # Numbers under C() can be compared as they are, but can only be imputed, or labelled True, as a factor.
     coded = [
         name
         for name in statements.as_factor
-        if (variable := bench.panel.variables[name]).levels is None
+        if (variable := model_frame.panel.variables[name]).levels is None
         and (np.isnan(variable.values).any() or pd.api.types.is_bool_dtype(frame[name]))
     ]
-    return make(coded) if coded else bench
+    return make(coded) if coded else model_frame
 
 
 def _other_studies(statements: Statements) -> list[pd.DataFrame]:
@@ -193,8 +195,10 @@ def _other_studies(statements: Statements) -> list[pd.DataFrame]:
     return studies
 
 
-def _refuse_filled_deltas(bench: Bench, missingness: Sequence[Draft], fill: Collection[str]) -> None:
-    filled = [name for name in fill if bench.panel.variables[name].varies_by == "row"]
+def _refuse_filled_deltas(
+    model_frame: ModelFrame, missingness: Sequence[Draft], fill: Collection[str]
+) -> None:
+    filled = [name for name in fill if model_frame.panel.variables[name].varies_by == "row"]
     for draft in missingness:
         if any(draft.subject == name and Ref(name) in draft.refs for name in filled):
             raise MnarError(
@@ -203,8 +207,8 @@ def _refuse_filled_deltas(bench: Bench, missingness: Sequence[Draft], fill: Coll
             )
 
 
-def _check_pattern_mixture(bench: Bench, mixture: PatternMixture, interest: Draft) -> None:
-    if bench.ledger.observed[interest.response][bench.own].all():
+def _check_pattern_mixture(model_frame: ModelFrame, mixture: PatternMixture, interest: Draft) -> None:
+    if model_frame.ledger.observed[interest.response][model_frame.own].all():
         raise MnarError(
             f"Nothing is missing in {interest.response!r}, so a PatternMixture has nothing to change."
         )
@@ -217,11 +221,11 @@ def _check_pattern_mixture(bench: Bench, mixture: PatternMixture, interest: Draf
             raise MnarError(
                 f"The reference column {mixture.reference[0]!r} is not in the formula, so it changes nothing."
             )
-    if mixture.strategy == "increments" and bench.ledger.time is None:
+    if mixture.strategy == "increments" and model_frame.ledger.time is None:
         raise MnarError("Copying increments needs to know each person's waves. Pass id= and time= as well.")
     for column, level in named:
-        variable = bench.panel.variables[column]
-        values = variable.by_row[bench.own]
+        variable = model_frame.panel.variables[column]
+        values = variable.by_row[model_frame.own]
         if np.isnan(values).any():
             raise MnarError(f"A PatternMixture needs {column!r} on every row, but it has gaps. Fill them in.")
         levels = variable.levels or np.unique(values).tolist()

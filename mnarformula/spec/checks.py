@@ -5,7 +5,7 @@ import numpy as np
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref
 from mnarformula.spec.columns import Columns, dependencies, moments
-from mnarformula.spec.drafts import Bench, Draft
+from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.wording import listing
 
 
@@ -14,10 +14,10 @@ def where(draft: Draft) -> str:
     return f"the automatic model of {draft.response!r}" if draft.automatic else repr(draft.formula)
 
 
-def check_response(bench: Bench, draft: Draft, bound: float | None) -> None:
+def check_response(model_frame: ModelFrame, draft: Draft, bound: float | None) -> None:
     """Check that the family suits the response, and that imputations stay above `bound`."""
     name, family = draft.response, draft.family
-    variable = bench.panel.variables[name]
+    variable = model_frame.panel.variables[name]
     if variable.levels is None and family.needs_factor:
         raise MnarError(f"The {family.name} family needs a factor. List {name!r} in `categorical`.")
     if variable.levels is not None and (
@@ -34,7 +34,7 @@ def check_response(bench: Bench, draft: Draft, bound: float | None) -> None:
         )
     if draft.role == "interest" and not family.continuous and not draft.transform.is_identity:
         raise MnarError(f"The {family.name} family cannot take a transformed response. Write {name!r} alone.")
-    raw = bench.values(name, draft.rows)
+    raw = model_frame.values(name, draft.rows)
     y = draft.transform.forward(raw)
     family.check(y, name)
     if draft.role == "interest" or variable.levels is not None:
@@ -59,10 +59,10 @@ def check_response(bench: Bench, draft: Draft, bound: float | None) -> None:
 
 
 def check_columns(
-    bench: Bench, draft: Draft, columns: Columns, informed: np.ndarray, thresholds: bool
+    model_frame: ModelFrame, draft: Draft, columns: Columns, informed: np.ndarray, thresholds: bool
 ) -> None:
     """Refuse a coefficient that the data cannot tell from others, unless a user's prior `informed` it."""
-    seen = ~np.isnan(bench.values(draft.response, draft.rows))
+    seen = ~np.isnan(model_frame.values(draft.response, draft.rows))
     constant = thresholds or bool((columns.intercept & ~informed).any())
     places = np.flatnonzero(~informed & ~columns.intercept)
     matrix = columns.matrix[seen][:, places]
@@ -72,7 +72,7 @@ def check_columns(
         if draft.role == "missingness" and gaps[column] and not others:
             continue
         label, partners = columns.labels[places[column]], [columns.labels[places[other]] for other in others]
-        _refuse_unseen_level(bench, draft, columns, places[[column, *others]], seen)
+        _refuse_unseen_level(model_frame, draft, columns, places[[column, *others]], seen)
         involved = columns.matrix[:, places[[*others, column]]]
         rows = "the rows at risk" if draft.role == "missingness" else "its rows"
         if not seen.all() and len(others) not in dependencies(involved, constant):
@@ -89,14 +89,14 @@ def check_columns(
 
 
 def _refuse_unseen_level(
-    bench: Bench, draft: Draft, columns: Columns, places: np.ndarray, seen: np.ndarray
+    model_frame: ModelFrame, draft: Draft, columns: Columns, places: np.ndarray, seen: np.ndarray
 ) -> None:
     terms = [
         term for term, span in zip(columns.terms, columns.spans, strict=True) if np.isin(span, places).any()
     ]
     for ref in sorted({ref for term in terms for ref in term.refs if not ref.effect}):
-        levels = bench.panel.variables[ref.name].levels
-        values = bench.panel.read(ref, draft.rows)
+        levels = model_frame.panel.variables[ref.name].levels
+        values = model_frame.panel.read(ref, draft.rows)
         unseen = np.setdiff1d(values[~np.isnan(values)], values[seen])
         if levels is not None and unseen.size:
             raise MnarError(
@@ -106,9 +106,11 @@ def _refuse_unseen_level(
             )
 
 
-def check_residual_variation(bench: Bench, draft: Draft, columns: Columns) -> None:
+def check_residual_variation(model_frame: ModelFrame, draft: Draft, columns: Columns) -> None:
     """Refuse a continuous response that its predictors give exactly, since its scale would shrink to 0."""
-    y = draft.family.line.forward(draft.transform.forward(bench.panel.read(Ref(draft.response), draft.rows)))
+    y = draft.family.line.forward(
+        draft.transform.forward(model_frame.panel.read(Ref(draft.response), draft.rows))
+    )
     seen = ~np.isnan(y)
     matrix = np.column_stack([columns.matrix[seen][:, ~columns.intercept], y[seen]])
     last = matrix.shape[1] - 1
@@ -119,7 +121,7 @@ def check_residual_variation(bench: Bench, draft: Draft, columns: Columns) -> No
     fault = f"follows exactly from {listing(labels, 8)}" if labels else "is constant"
     name, remedy = draft.response, "Remove the term that restates it."
     if draft.role == "covariate":
-        by_rule = f", or pass fill={{{name!r}: 'shift'}} or 'carry'" if bench.ledger.time else ""
+        by_rule = f", or pass fill={{{name!r}: 'shift'}} or 'carry'" if model_frame.ledger.time else ""
         remedy = f"Work out its missing values in the data{by_rule}."
     raise MnarError(
         f"Wherever it is observed in {where(draft)}, {name!r} {fault}, so there is no error to model. "

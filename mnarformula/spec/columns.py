@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from mnarformula.data.panel import Panel
-from mnarformula.formula.design import Term
 from mnarformula.formula.refs import Lookup, Ref
+from mnarformula.formula.terms import Term
 
 _COLLINEAR = 1e-11  # the share of a column's variance that the others may leave unexplained
 

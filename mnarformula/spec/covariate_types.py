@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mnarformula.data.panel import Variable
-from mnarformula.formula.design import level_label
+from mnarformula.formula.parser.syntax import name_node
+from mnarformula.formula.response import Transform
 from mnarformula.formula.steps import Affine
-from mnarformula.formula.syntax import name_node
-from mnarformula.formula.transforms import Transform
+from mnarformula.formula.terms import level_label
 
 # Beyond these, whole numbers are as well described by a normal distribution.
 _LARGEST_COUNT, _LARGEST_MEAN_COUNT = 30, 6.0

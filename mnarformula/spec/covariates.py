@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from mnarformula.errors import MnarError, warn
-from mnarformula.formula.parse import parse
+from mnarformula.families.base import Family
+from mnarformula.families.lookup import covariate_family
+from mnarformula.formula.parser.parse import parse
+from mnarformula.formula.parser.syntax import name_node
+from mnarformula.formula.parser.tree import Name
 from mnarformula.formula.refs import Ref
-from mnarformula.formula.syntax import name_node
-from mnarformula.formula.transforms import Transform
-from mnarformula.formula.tree import Name
+from mnarformula.formula.response import Transform
 from mnarformula.spec.absorbing import absorbing_code
 from mnarformula.spec.automatic import automatic_design
 from mnarformula.spec.covariate_types import CovariateType, binary_transform, covariate_type
-from mnarformula.spec.drafts import Bench, Draft
-from mnarformula.spec.families import covariate_family
-from mnarformula.spec.family import Family
+from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.interest import require_order
 from mnarformula.spec.statements import Imputation, Statements
 
@@ -26,19 +26,19 @@ _FEWEST = 3
 class CovariateModels:
     """Drafts the covariate models that the other sub-models, and then these themselves, call for."""
 
-    def __init__(self, bench: Bench, statements: Statements, others: Sequence[Draft]) -> None:
-        self.bench = bench
+    def __init__(self, model_frame: ModelFrame, statements: Statements, others: Sequence[Draft]) -> None:
+        self.model_frame = model_frame
         self.statements = statements
         self.interest = others[0]
         self.drafts = list(others)
         self.given = {imputation.name: imputation for imputation in statements.imputations}
-        variables = bench.panel.variables
+        variables = model_frame.panel.variables
         rooted = {name: 0.0 for formula in statements.formulas for name in formula.rooted}
         bounds = rooted | statements.lower_bounds
         self.types: dict[str, CovariateType] = {
             name: covariate_type(name, variables[name], bounds.get(name)) for name in statements.predictors
         }
-        fixed = {bench.ledger.id, bench.ledger.time, *statements.groups}
+        fixed = {model_frame.ledger.id, model_frame.ledger.time, *statements.groups}
         for name in fixed.intersection(self.given):
             raise MnarError(f"{name!r} is an id, a time or a group, and those are never imputed.")
         self.order = self._ordered(
@@ -51,16 +51,16 @@ class CovariateModels:
 
     def draft(self) -> list[Draft]:
         """Return the covariate models, each after those that it reads."""
-        bench, response = self.bench, self.interest.response
+        model_frame, response = self.model_frame, self.interest.response
         # Complete cases can still have gaps that no lag reaches, and those need no model.
         named = self.given if self.statements.definition.is_complete_cases else self.order
-        wanted = {name: self._gaps(name) & bench.own for name in self.order if name in named}
+        wanted = {name: self._gaps(name) & model_frame.own for name in self.order if name in named}
         for name, gaps in wanted.items():
             if name in self.given or gaps.any():
                 self._start(name)
-        before = np.setdiff1d(np.flatnonzero(bench.own), self.interest.rows, assume_unique=True)
+        before = np.setdiff1d(np.flatnonzero(model_frame.own), self.interest.rows, assume_unique=True)
         if self.interest.trials is None and (~self._gaps(response)[before]).sum() >= _FEWEST:
-            wanted[response] = self._gaps(response) & bench.own
+            wanted[response] = self._gaps(response) & model_frame.own
         while self._cover(wanted):
             pass
         rank = {name: place for place, name in enumerate([*self.order, response])}
@@ -68,11 +68,11 @@ class CovariateModels:
         return sorted(found, key=lambda draft: (rank[draft.response], draft.name == draft.response))
 
     def _gaps(self, name: str) -> np.ndarray:
-        return np.isnan(self.bench.panel.variables[name].by_row)
+        return np.isnan(self.model_frame.panel.variables[name].by_row)
 
     def _ordered(self, names: list[str]) -> list[str]:
         """Put the coarsest variables first, and each after those that the user's formula for it reads."""
-        variables, own = self.bench.panel.variables, self.bench.own
+        variables, own = self.model_frame.panel.variables, self.model_frame.own
         order: list[str] = []
 
         def visit(name: str, path: list[str]) -> None:
@@ -112,11 +112,14 @@ class CovariateModels:
         return [use.name for use, calls in uses if not any(call.function in earlier for call in calls)]
 
     def _changes(self, name: str) -> bool:
-        return self.bench.ledger.time is not None and self.bench.panel.variables[name].varies_by == "row"
+        return (
+            self.model_frame.ledger.time is not None
+            and self.model_frame.panel.variables[name].varies_by == "row"
+        )
 
     def _cover(self, wanted: dict[str, np.ndarray]) -> bool:
         """Extend or add models for the gaps that are `wanted` or read; say whether there were any."""
-        panel = self.bench.panel
+        panel = self.model_frame.panel
         needed = {name: [panel.variables[name].slot[mask]] for name, mask in wanted.items()}
         for draft in self.drafts:
             for ref in draft.refs | ({Ref(draft.response, lag=1)} if draft.absorbing is not None else set()):
@@ -142,8 +145,8 @@ class CovariateModels:
         return progress
 
     def _add_model(self, name: str, models: Sequence[Draft], gaps: np.ndarray) -> None:
-        bench, trials = self.bench, self.interest.trials
-        where = bench.names(np.arange(gaps.size)).first(gaps)
+        model_frame, trials = self.model_frame, self.interest.trials
+        where = model_frame.names(np.arange(gaps.size)).first(gaps)
         if name == self.interest.response and trials is not None and np.isnan(trials[gaps]).any():
             raise MnarError(
                 f"The number of trials is missing in {where} whose successes have to be imputed. Fill it in, "
@@ -155,7 +158,7 @@ class CovariateModels:
             self._start(name)
             return
         (later,) = models
-        rest = bench.leading_rows(name)
+        rest = model_frame.leading_rows(name)
         rest[later.rows] = rest[later.spare] = False
         if later.trials is not None:
             rest &= ~np.isnan(later.trials)
@@ -163,15 +166,15 @@ class CovariateModels:
 
     def _start(self, name: str) -> None:
         """Draft a variable's main model: the transition, if it changes over time."""
-        bench = self.bench
+        model_frame = self.model_frame
         if name in self.given:
             self.drafts.append(self._written(self.given[name]))
             return
-        leading, gaps = bench.leading_rows(name), self._gaps(name)
-        later = bench.panel.previous >= 0
-        transition = self._changes(name) and (bench.own & later & ~gaps).sum() >= _FEWEST
+        leading, gaps = model_frame.leading_rows(name), self._gaps(name)
+        later = model_frame.panel.previous >= 0
+        transition = self._changes(name) and (model_frame.own & later & ~gaps).sum() >= _FEWEST
         # A covariate that was not asked at the first wave has nothing to start from.
-        if (bench.own & ~later & gaps).any() and (bench.own & ~later & ~gaps).sum() < _FEWEST:
+        if (model_frame.own & ~later & gaps).any() and (model_frame.own & ~later & ~gaps).sum() < _FEWEST:
             transition = False
         self.drafts.append(
             self._automatic(name, name, leading & later if transition else leading, transition)
@@ -181,8 +184,8 @@ class CovariateModels:
         self, name: str, prefix: str, possible: np.ndarray, transition: bool, like: Draft | None = None
     ) -> Draft:
         """Draft a model for the `possible` rows, on the same scale as the model `like` if there is one."""
-        bench = self.bench
-        rows = np.flatnonzero(possible & bench.own)
+        model_frame = self.model_frame
+        rows = np.flatnonzero(possible & model_frame.own)
         if self._gaps(name)[rows].all():
             remedy = "Use `fill`, or leave out the first wave." if like else "Give `impute` a formula for it."
             raise MnarError(
@@ -191,7 +194,7 @@ class CovariateModels:
         if like is None:
             left = self.types[name].response
             family = covariate_family(self.types[name].family)
-            transform = self._transform(name, family, bench.bind_left(parse(f"{left} ~ 1"), rows), None)
+            transform = self._transform(name, family, model_frame.bind_left(parse(f"{left} ~ 1"), rows), None)
         else:
             family, transform = like.family, like.transform
             left = (
@@ -201,9 +204,11 @@ class CovariateModels:
             )
         place = self.order.index(name) if name in self.order else len(self.order)
         usable = [other for other in self.types if other not in self.order[place:]]
-        predictors = {other: self.types[other].predictor for other in usable if other != bench.ledger.id}
+        predictors = {
+            other: self.types[other].predictor for other in usable if other != model_frame.ledger.id
+        }
         history = f"lag({self.types[name].predictor})" if transition else None
-        right, design = automatic_design(bench, name, rows, predictors, history)
+        right, design = automatic_design(model_frame, name, rows, predictors, history)
         return Draft(
             name=prefix,
             role="covariate",
@@ -215,14 +220,19 @@ class CovariateModels:
             design=design,
             trials=None if like is None else like.trials,
             automatic=True,
-            spare=np.flatnonzero(possible & ~bench.own),
+            spare=np.flatnonzero(possible & ~model_frame.own),
         )
 
     def _written(self, imputation: Imputation) -> Draft:
-        bench, name, given, formula = self.bench, imputation.name, imputation.given, imputation.formula
-        absorbing = None if given.absorbing is None else absorbing_code(bench, name, given.absorbing)
+        model_frame, name, given, formula = (
+            self.model_frame,
+            imputation.name,
+            imputation.given,
+            imputation.formula,
+        )
+        absorbing = None if given.absorbing is None else absorbing_code(model_frame, name, given.absorbing)
         if (
-            not bench.ledger.observed[name].all()
+            not model_frame.ledger.observed[name].all()
             and not self._gaps(name).any()
             and name in self.statements.definition.fill
         ):
@@ -230,17 +240,21 @@ class CovariateModels:
                 f"`fill` closes every gap in {name!r}, so {formula.text!r} imputes nothing, and takes the "
                 "filled values for data. Use one or the other."
             )
-        possible = bench.leading_rows(name)
+        possible = model_frame.leading_rows(name)
         if self._changes(name):
-            possible &= (bench.panel.previous >= 0) | (~bench.own & (absorbing is None))
-        extra = (bench.ledger.external_source == self._study(imputation)) & ~self._gaps(name) & ~bench.own
-        covered = bench.own | extra
+            possible &= (model_frame.panel.previous >= 0) | (~model_frame.own & (absorbing is None))
+        extra = (
+            (model_frame.ledger.external_source == self._study(imputation))
+            & ~self._gaps(name)
+            & ~model_frame.own
+        )
+        covered = model_frame.own | extra
         defined = np.flatnonzero(possible)
-        design = bench.bind(formula, rows := defined[covered[defined]])
+        design = model_frame.bind(formula, rows := defined[covered[defined]])
         if self._changes(name):
-            defined = bench.reachable(design.refs, defined)
+            defined = model_frame.reachable(design.refs, defined)
             if (fewer := defined[covered[defined]]).size < rows.size:
-                design = bench.bind(formula, rows := fewer)
+                design = model_frame.bind(formula, rows := fewer)
         if self._gaps(name)[rows].all() or (given.extra_data is not None and not extra[rows].any()):
             source = "`extra_data`" if given.extra_data is not None else "the data"
             raise MnarError(
@@ -253,10 +267,10 @@ class CovariateModels:
             given.family or (kind.family if isinstance(formula.left, Name) else "gaussian")
         )
         if family.ordinal:
-            require_order(bench, name)
+            require_order(model_frame, name)
         if isinstance(formula.left, Name) and given.family is None:
             formula = parse(kind.response + formula.text.removeprefix(formula.left.text))
-        transform = self._transform(name, family, bench.bind_left(formula, rows), absorbing)
+        transform = self._transform(name, family, model_frame.bind_left(formula, rows), absorbing)
         return Draft(
             name=name,
             role="covariate",
@@ -265,7 +279,7 @@ class CovariateModels:
             transform=transform,
             family=family,
             rows=rows,
-            design=bench.at_level_of(design, name),
+            design=model_frame.at_level_of(design, name),
             absorbing=absorbing,
             spare=defined[~covered[defined]],
         )
@@ -285,5 +299,5 @@ class CovariateModels:
         if absorbing is not None and family.support != "levels":
             raise MnarError(f"`absorbing` needs a family for levels, which {family.name} is not.")
         if family.binary and written.is_identity:
-            return binary_transform(name, self.bench.panel.variables[name], absorbing)
+            return binary_transform(name, self.model_frame.panel.variables[name], absorbing)
         return written

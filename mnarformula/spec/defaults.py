@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mnarformula.errors import MnarError
+from mnarformula.families.base import Family
 from mnarformula.spec.columns import Columns
-from mnarformula.spec.family import Family
-from mnarformula.spec.parts import Distribution, Parameter
+from mnarformula.spec.types import Distribution, Parameter
 
 # Beyond this variance inflation (a calendar year in an interaction, say), a column's own SD says nothing
 # about the size of its coefficient, and the SD of what the other columns leave takes its place.

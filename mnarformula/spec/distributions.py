@@ -13,7 +13,7 @@ from pymc.distributions.distribution import support_point
 from pymc.logprob.utils import ParameterValueError
 
 from mnarformula.errors import MnarError
-from mnarformula.spec.parts import Distribution, Parameter
+from mnarformula.spec.types import Distribution, Parameter
 from mnarformula.wording import suggestion
 
 _BOUNDS = {"real": (-np.inf, np.inf), "positive": (0.0, np.inf), "correlation": (-1.0, 1.0)}

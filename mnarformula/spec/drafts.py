@@ -10,15 +10,15 @@ import pandas as pd
 from mnarformula.data.ledger import Ledger
 from mnarformula.data.panel import Panel, Variable
 from mnarformula.errors import MnarError
+from mnarformula.families.base import Family
 from mnarformula.formula.binding import Constants
-from mnarformula.formula.design import Design, Term, bind
 from mnarformula.formula.expressions import Columns, Read
-from mnarformula.formula.parse import Formula
+from mnarformula.formula.parser.parse import Formula
 from mnarformula.formula.refs import Ref
-from mnarformula.formula.transforms import Transform, bind_response
+from mnarformula.formula.response import Transform, bind_response
+from mnarformula.formula.terms import Design, Term, bind
 from mnarformula.spec.columns import evaluate, observed_on
-from mnarformula.spec.family import Family
-from mnarformula.spec.parts import Role
+from mnarformula.spec.types import Role
 from mnarformula.wording import first_rows
 
 
@@ -75,7 +75,7 @@ class RowNames:
         return first_rows(mask, self)
 
 
-class Bench:
+class ModelFrame:
     """The panel while sub-models are drafted, which adds their derived variables to it.
 
     `numbers` are the numeric columns that it holds as factors for the sake of ``C()``.

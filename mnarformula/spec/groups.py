@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.errors import MnarError
-from mnarformula.formula.design import GroupTerm, level_label
+from mnarformula.formula.terms import GroupTerm, level_label
 from mnarformula.spec import checks
 from mnarformula.spec.columns import Columns
 from mnarformula.spec.defaults import Scale, group_sd_defaults
-from mnarformula.spec.drafts import Bench, Draft
+from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.labels import indexed, label_pairs
-from mnarformula.spec.parts import Covariance, GroupEffects
 from mnarformula.spec.priors import Register
+from mnarformula.spec.types import Covariance, GroupEffects
 
 
 def group_effects(
-    bench: Bench,
+    model_frame: ModelFrame,
     register: Register,
     draft: Draft,
     groups: Sequence[GroupTerm],
@@ -32,7 +32,7 @@ def group_effects(
     `level` is the response's level, if it has a predictor for each.
     """
     factor = ":".join(groups[0].factor)
-    index, levels = _group_index(bench, draft, groups[0].factor)
+    index, levels = _group_index(model_frame, draft, groups[0].factor)
     defaults = iter(group_sd_defaults(columns, scale))
     labels: list[str] = []
     blocks = []
@@ -58,10 +58,10 @@ def group_effects(
     return GroupEffects(factor, levels, index, columns.terms, tuple(labels), tuple(blocks), groups[0].factor)
 
 
-def _group_index(bench: Bench, draft: Draft, factor: tuple[str, ...]) -> tuple[np.ndarray, tuple]:
-    variables = [bench.panel.variables[name] for name in factor]
+def _group_index(model_frame: ModelFrame, draft: Draft, factor: tuple[str, ...]) -> tuple[np.ndarray, tuple]:
+    variables = [model_frame.panel.variables[name] for name in factor]
     values = np.column_stack([variable.by_row for variable in variables])
-    inside = bench.own.copy()
+    inside = model_frame.own.copy()
     inside[draft.rows] = True
     name = ":".join(factor)
     if np.isnan(values[inside]).any():

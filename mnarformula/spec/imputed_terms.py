@@ -8,7 +8,7 @@ from mnarformula.errors import MnarError, warn
 from mnarformula.formula.expressions import Apply, Columns, Expression, Fold
 from mnarformula.formula.refs import Ref
 from mnarformula.spec.checks import where
-from mnarformula.spec.drafts import Bench, Draft
+from mnarformula.spec.drafts import Draft, ModelFrame
 
 # How many SDs from the observed mean an imputation may well lie.
 _REACH = 4.0
@@ -17,7 +17,7 @@ _ORDINARY, _BESIDE = 0.0123, 0.0123 + 1e-7
 _EQUALITIES = (Fold(("==",)), Fold(("!=",)))
 
 
-def check_imputed_terms(bench: Bench, drafts: Sequence[Draft]) -> None:
+def check_imputed_terms(model_frame: ModelFrame, drafts: Sequence[Draft]) -> None:
     """Refuse a term that imputations would leave undefined; warn of one whose values they never equal."""
     continuous = {draft.response: draft for draft in drafts if draft.family.continuous}
     for draft in drafts:
@@ -25,14 +25,16 @@ def check_imputed_terms(bench: Bench, drafts: Sequence[Draft]) -> None:
         parts = {name: part for term in terms for name, part in zip(term.part_names, term.parts, strict=True)}
         for name, part in parts.items():
             if isinstance(part.argument, Apply) or part.domain is not None:
-                _check_part(_Probe(bench, draft, part.argument, continuous), name, part, where(draft))
+                _check_part(_Probe(model_frame, draft, part.argument, continuous), name, part, where(draft))
 
 
 class _Probe:
     """Tries values for the gaps that an expression reads."""
 
-    def __init__(self, bench: Bench, draft: Draft, x: Expression, models: Mapping[str, Draft]) -> None:
-        self.given = {ref: bench.panel.read(ref, draft.rows) for ref in x.refs if not ref.effect}
+    def __init__(
+        self, model_frame: ModelFrame, draft: Draft, x: Expression, models: Mapping[str, Draft]
+    ) -> None:
+        self.given = {ref: model_frame.panel.read(ref, draft.rows) for ref in x.refs if not ref.effect}
         self.open = [
             ref for ref in sorted(self.given) if ref.name in models and np.isnan(self.given[ref]).any()
         ]
@@ -40,7 +42,9 @@ class _Probe:
         self.moments = {}
         for ref in self.open:
             model = models[ref.name]
-            line = model.family.line.forward(model.transform.forward(bench.values(ref.name, model.rows)))
+            line = model.family.line.forward(
+                model.transform.forward(model_frame.values(ref.name, model.rows))
+            )
             self.moments[ref] = np.nanmean(line), np.nanstd(line)
         self.known = np.ones(draft.rows.size, dtype=bool)
         for ref in x.refs.difference(self.open):

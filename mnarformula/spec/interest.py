@@ -6,43 +6,43 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.errors import MnarError, warn
-from mnarformula.formula.design import Design, level_label
+from mnarformula.families.base import Family
 from mnarformula.formula.refs import Ref
-from mnarformula.formula.transforms import bind_trials
+from mnarformula.formula.response import bind_trials
+from mnarformula.formula.terms import Design, level_label
 from mnarformula.spec.columns import observed_on
-from mnarformula.spec.drafts import Bench, Draft
-from mnarformula.spec.family import Family
+from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.statements import Statements
 from mnarformula.wording import listing
 
 
-def draft_interest(bench: Bench, statements: Statements, family: Family) -> Draft:
+def draft_interest(model_frame: ModelFrame, statements: Statements, family: Family) -> Draft:
     """Cover every row on which the formulas are defined."""
     definition, main, response = statements.definition, statements.main, statements.response
     if statements.sigma is not None and "sigma" not in family.auxiliary:
         raise MnarError(f"The {family.name} family has no sigma, so it cannot have a formula for it.")
-    _choose_success(bench, statements, family)
+    _choose_success(model_frame, statements, family)
     if family.ordinal:
-        require_order(bench, response)
+        require_order(model_frame, response)
 
-    everywhere = np.arange(bench.own.size)
-    seen = ~np.isnan(bench.values(response, everywhere))
-    extra = (bench.ledger.external_source == 0) & (definition.extra_data is not None)
-    covered = bench.own | (extra & seen)
-    trials = _trials(bench, statements, family, covered & seen)
+    everywhere = np.arange(model_frame.own.size)
+    seen = ~np.isnan(model_frame.values(response, everywhere))
+    extra = (model_frame.ledger.external_source == 0) & (definition.extra_data is not None)
+    covered = model_frame.own | (extra & seen)
+    trials = _trials(model_frame, statements, family, covered & seen)
     defined = everywhere if trials is None else everywhere[~np.isnan(trials)]
 
     def designs(rows: np.ndarray) -> list[Design]:
         return [
-            bench.bind(formula, rows, constants=definition.constants.get(part))
+            model_frame.bind(formula, rows, constants=definition.constants.get(part))
             for part, formula in zip(("mean", "sigma"), statements.interest, strict=False)
         ]
 
     rows = defined[covered[defined]]
     bound = designs(rows)
     refs = frozenset(ref for design in bound for ref in design.refs)
-    _refuse_own_value(bench, refs, statements, rows)
-    defined = bench.reachable(refs, defined)
+    _refuse_own_value(model_frame, refs, statements, rows)
+    defined = model_frame.reachable(refs, defined)
     if (fewer := defined[covered[defined]]).size < rows.size:
         rows = fewer
         if not seen[rows].any():
@@ -53,7 +53,7 @@ def draft_interest(bench: Bench, statements: Statements, family: Family) -> Draf
         role="interest",
         formula="; ".join(formula.text for formula in statements.interest),
         response=response,
-        transform=bench.bind_left(main, everywhere[covered], definition.constants.get("response")),
+        transform=model_frame.bind_left(main, everywhere[covered], definition.constants.get("response")),
         family=family,
         rows=rows,
         design=bound[0],
@@ -63,10 +63,12 @@ def draft_interest(bench: Bench, statements: Statements, family: Family) -> Draf
     )
 
 
-def _refuse_own_value(bench: Bench, refs: frozenset[Ref], statements: Statements, rows: np.ndarray) -> None:
+def _refuse_own_value(
+    model_frame: ModelFrame, refs: frozenset[Ref], statements: Statements, rows: np.ndarray
+) -> None:
     response = statements.response
     for ref in refs:
-        if ref.name == response and (bench.panel.rows_of(ref, rows) == rows).any():
+        if ref.name == response and (model_frame.panel.rows_of(ref, rows) == rows).any():
             remedy = (
                 "Put the baseline value in a column of its own, and leave out the first wave's rows."
                 if ref.first
@@ -77,12 +79,12 @@ def _refuse_own_value(bench: Bench, refs: frozenset[Ref], statements: Statements
             raise formula.error(response, f"The response {response!r} would predict itself{where}. {remedy}")
 
 
-def _choose_success(bench: Bench, statements: Statements, family: Family) -> None:
+def _choose_success(model_frame: ModelFrame, statements: Statements, family: Family) -> None:
     """Honour ``y['yes'] ~ ...`` by making that level the second."""
     success, name = statements.main.success, statements.response
     if success is None:
         return
-    variable = bench.panel.variables[name]
+    variable = model_frame.panel.variables[name]
     labels = [level_label(level) for level in variable.levels or ()]
     if not family.binary or len(labels) != 2:
         raise MnarError(
@@ -93,16 +95,17 @@ def _choose_success(bench: Bench, statements: Statements, family: Family) -> Non
         raise MnarError(f"{name!r} has no level {success!r}. Its levels are {listing(labels)}.")
     if success == labels[0]:
         assert variable.levels is not None
-        bench.put(name, replace(variable, values=1 - variable.values, levels=variable.levels[::-1]))
-        bench.ledger = replace(
-            bench.ledger, labels={**bench.ledger.labels, name: bench.ledger.labels[name][::-1]}
+        model_frame.put(name, replace(variable, values=1 - variable.values, levels=variable.levels[::-1]))
+        model_frame.ledger = replace(
+            model_frame.ledger,
+            labels={**model_frame.ledger.labels, name: model_frame.ledger.labels[name][::-1]},
         )
 
 
-def require_order(bench: Bench, name: str) -> None:
+def require_order(model_frame: ModelFrame, name: str) -> None:
     """Refuse or query an ordinal model of text, whose alphabetical order is seldom the true one."""
-    levels = bench.panel.variables[name].levels or ()
-    dtype = bench.frame[name].dtype
+    levels = model_frame.panel.variables[name].levels or ()
+    dtype = model_frame.frame[name].dtype
     if len(levels) <= 2 or not any(isinstance(level, str) for level in levels):
         return
     remedy = "Declare it with pd.Categorical(column, categories=[...], ordered=True)."
@@ -118,10 +121,12 @@ def require_order(bench: Bench, name: str) -> None:
         )
 
 
-def _trials(bench: Bench, statements: Statements, family: Family, needed: np.ndarray) -> np.ndarray | None:
+def _trials(
+    model_frame: ModelFrame, statements: Statements, family: Family, needed: np.ndarray
+) -> np.ndarray | None:
     everywhere = np.arange(needed.size)
-    names = bench.names(everywhere)
-    trials = bind_trials(statements.main, observed_on(bench.panel, everywhere), rows=names)
+    names = model_frame.names(everywhere)
+    trials = bind_trials(statements.main, observed_on(model_frame.panel, everywhere), rows=names)
     if (trials is None) == family.has_trials:
         raise MnarError(
             "The binomial family, and no other, takes a left side such as p(successes, trials) or "

@@ -8,7 +8,7 @@ import numpy as np
 from mnarformula.errors import MnarError
 from mnarformula.spec.definition import ElicitedPrior, GivenPrior, PriorEntry
 from mnarformula.spec.distributions import start_within
-from mnarformula.spec.parts import Distribution, JointPrior, Parameter
+from mnarformula.spec.types import Distribution, JointPrior, Parameter
 from mnarformula.wording import listing, squeeze, suggestion
 
 # Bambi's keys for all the slopes, and all the group terms, of the model of interest.

@@ -6,19 +6,19 @@ from typing import Literal, cast
 import numpy as np
 
 from mnarformula.errors import MnarError, warn
-from mnarformula.formula.design import level_label
-from mnarformula.spec.drafts import Bench, Draft
+from mnarformula.formula.terms import level_label
+from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.labels import label_pairs
-from mnarformula.spec.parts import Covariance, Distribution, Parameter, Residuals
 from mnarformula.spec.priors import Register
+from mnarformula.spec.types import Covariance, Distribution, Parameter, Residuals
 
 
 def correlated_residuals(
-    bench: Bench, register: Register, draft: Draft, kind: str, sigma: Parameter
+    model_frame: ModelFrame, register: Register, draft: Draft, kind: str, sigma: Parameter
 ) -> Residuals:
     """Add the parameters of a `kind` of correlation; `sigma` is the default for a scale."""
-    panel, ledger = bench.panel, bench.ledger
-    _check_residuals(bench, draft, kind)
+    panel, ledger = model_frame.panel, model_frame.ledger
+    _check_residuals(model_frame, draft, kind)
     if kind == "unstructured":
         waves = [level_label(wave) for wave in panel.waves]
         sd = register.add([replace(sigma, label=f"sigma[{wave}]") for wave in waves])
@@ -36,15 +36,15 @@ def correlated_residuals(
     return Residuals(cast(Literal["ar1", "cs"], kind), Covariance(np.zeros(0, dtype=int), rho))
 
 
-def _check_residuals(bench: Bench, draft: Draft, kind: str) -> None:
-    ledger, family = bench.ledger, draft.family
+def _check_residuals(model_frame: ModelFrame, draft: Draft, kind: str) -> None:
+    ledger, family = model_frame.ledger, draft.family
     if not family.elliptical:
         raise MnarError(f"{kind} residuals need the gaussian, lognormal or t family, with the identity link.")
     if ledger.id is None or (kind != "cs" and ledger.time is None):
         raise MnarError(f"{kind} residuals are correlated within a person. Pass id= and time= as well.")
-    if kind != "cs" and (off := bench.panel.wave[draft.rows] < 0).any():
+    if kind != "cs" and (off := model_frame.panel.wave[draft.rows] < 0).any():
         raise MnarError(
-            f"{kind} residuals go by wave, but {bench.names(draft.rows).first(off)} lie outside `waves`. "
+            f"{kind} residuals go by wave, but {model_frame.names(draft.rows).first(off)} lie outside `waves`. "
             "Add their times to `waves`, or use cs residuals or group terms."
         )
     if kind == "unstructured" and draft.sigma is not None:

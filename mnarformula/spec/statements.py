@@ -6,9 +6,9 @@ from functools import cached_property
 
 from mnarformula.data.frames import require_columns
 from mnarformula.errors import MnarError
-from mnarformula.formula.parse import MISSINGNESS_SIDES, Formula, parse
-from mnarformula.formula.syntax import name_node
-from mnarformula.formula.tree import Call, Name
+from mnarformula.formula.parser.parse import MISSINGNESS_SIDES, Formula, parse
+from mnarformula.formula.parser.syntax import name_node
+from mnarformula.formula.parser.tree import Call, Name
 from mnarformula.spec.definition import Definition, Impute, Missingness
 
 

@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 import pandas as pd
 
+from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
 from mnarformula.fit import Fit
 from mnarformula.grid import Grid
-from mnarformula.inference.posterior import Posterior
 from mnarformula.model import Model
 from mnarformula.sensitivity.task import Outcome
 from mnarformula.storage.frames import frame_from, frame_record

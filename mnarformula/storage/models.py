@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.data.frames import kept_rows
+from mnarformula.engine.likelihood.coordinates import lkj_blocks
+from mnarformula.engine.likelihood.unknowns import Unknowns
+from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError, MnarWarning
-from mnarformula.graph.priors import lkj_blocks
-from mnarformula.graph.unknowns import Unknowns
-from mnarformula.inference.posterior import Posterior
 from mnarformula.model import Model
 from mnarformula.spec.definition import Definition, GivenPrior
-from mnarformula.spec.parts import Distribution, Spec
+from mnarformula.spec.types import Distribution, Spec
 from mnarformula.storage.frames import frame_from, frame_record
 from mnarformula.wording import listing
 

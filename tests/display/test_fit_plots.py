@@ -7,8 +7,8 @@ import pytest
 from scipy.special import expit, ndtr
 
 import mnarformula as mf
-from mnarformula.display.scales import bin_edges
-from mnarformula.display.style import panels
+from mnarformula.display.plots.scales import bin_edges
+from mnarformula.display.plots.style import panels
 
 DEGREE = mf.Contrast("edu", "degree", "none")
 QUIET = {"random_seed": 1, "progressbar": False}

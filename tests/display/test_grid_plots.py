@@ -8,10 +8,10 @@ import pytest
 from matplotlib.contour import ContourSet
 
 import mnarformula as mf
-from mnarformula.display.cells import FAILED, Cells
-from mnarformula.display.contour import contour
-from mnarformula.display.style import series
-from mnarformula.display.trellis import trellis
+from mnarformula.display.plots.cells import FAILED, Cells
+from mnarformula.display.plots.contour import contour
+from mnarformula.display.plots.style import series
+from mnarformula.display.plots.trellis import trellis
 
 
 def plane(points, failed=()):

@@ -10,8 +10,8 @@ import pytest
 from bambi import Prior
 
 import mnarformula as mf
-from mnarformula.display.equations import sections_of
-from mnarformula.display.latex import number
+from mnarformula.display.text.equations import sections_of
+from mnarformula.display.text.latex import number
 
 
 @pytest.fixture(scope="module")

@@ -12,9 +12,9 @@ import pandas as pd
 import pytest
 
 import mnarformula as mf
-from mnarformula.display.latex import Line, text
 from mnarformula.display.markup import estimate
-from mnarformula.display.style import to_svg
+from mnarformula.display.plots.style import to_svg
+from mnarformula.display.text.latex import Line, text
 
 QUIET = {"random_seed": 1, "progressbar": False}
 RESPONSE, FACTOR, LEVEL = "<script>$y_1$", '_a/b "c" \\N&lt;', "</td>'$\\frac$%{{7*7}}"

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from mnarformula.formula.design import bind
-from mnarformula.formula.parse import parse
+from mnarformula.formula.parser.parse import parse
+from mnarformula.formula.terms import bind
 
 N = 120
 

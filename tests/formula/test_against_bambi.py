@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from mnarformula.formula.export import for_bambi
-from mnarformula.formula.parse import parse
+from mnarformula.formula.parser.parse import parse
 from tests.formula.sample import FRAME, design_of, encode, evaluate, matrix
 
 

@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import BSpline
 
+from mnarformula.engine.autodiff.program import Program
+from mnarformula.engine.autodiff.trace import Tape
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref
-from mnarformula.tape.program import Program
-from mnarformula.tape.trace import Tape
 from tests.formula.sample import FRAME, N, design_of, encode, evaluate, labels, matrix
 
 x, y, z, u = (FRAME[name] for name in "xyzu")

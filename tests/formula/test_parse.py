@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 from mnarformula.errors import MnarError
-from mnarformula.formula.parse import parse
+from mnarformula.formula.parser.parse import parse
 
 
 def terms(text):

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 
 from mnarformula.errors import MnarError
 from mnarformula.formula.functions import FUNCTIONS
-from mnarformula.formula.parse import parse
-from mnarformula.formula.transforms import bind_response, bind_trials
+from mnarformula.formula.parser.parse import parse
+from mnarformula.formula.response import bind_response, bind_trials
 from tests.formula.sample import FRAME, design_of, encode, evaluate, matrix
 
 

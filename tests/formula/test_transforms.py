@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mnarformula.errors import MnarError
-from mnarformula.formula.parse import parse
-from mnarformula.formula.transforms import IDENTITY, LOG, LOGIT, bind_response, bind_trials
+from mnarformula.formula.parser.parse import parse
+from mnarformula.formula.response import IDENTITY, LOG, LOGIT, bind_response, bind_trials
 from tests.formula.sample import FRAME, encode
 
 y = FRAME.y.to_numpy()

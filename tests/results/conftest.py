@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import mnarformula as mf
-from mnarformula.inference.posterior import Posterior
+from mnarformula.engine.posterior import Posterior
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import mnarformula as mf
-from mnarformula.results import states
+from mnarformula.results import latent_draws as states
 
 PANEL = {"id": "id", "time": "week"}
 

@@ -11,7 +11,10 @@ import pandas as pd
 import pytest
 
 import mnarformula as mf
-from mnarformula.inference import conditional, kept, pointwise, work
+from mnarformula.engine import threads as work
+from mnarformula.engine.conditional import cache as kept
+from mnarformula.engine.conditional import draws as conditional
+from mnarformula.engine.conditional import pointwise
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import mnarformula as mf
-from mnarformula.results import states
+from mnarformula.results import latent_draws as states
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy.signal import lfilter
 
-from mnarformula.inference.summary import summarise
+from mnarformula.engine.summary import summarise
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 import mnarformula as mf
-from mnarformula.inference.posterior import Posterior
+from mnarformula.engine.posterior import Posterior
 
 
 @pytest.fixture(scope="session")

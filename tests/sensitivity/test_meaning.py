@@ -7,7 +7,8 @@ import pytest
 from scipy import special, stats
 
 import mnarformula as mf
-from mnarformula.sensitivity import local, reach
+from mnarformula.sensitivity import default_range as reach
+from mnarformula.sensitivity import local
 
 
 def tilted_gap(mean, sd, log_odds):

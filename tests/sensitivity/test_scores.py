@@ -7,8 +7,8 @@ import pytest
 from scipy import special, stats
 
 import mnarformula as mf
-from mnarformula.inference import pointwise
-from mnarformula.results import criteria
+from mnarformula.engine.conditional import pointwise
+from mnarformula.results import loo as criteria
 
 TRUE = {"Intercept": 1, "x": 0.3, "sigma": 2}
 

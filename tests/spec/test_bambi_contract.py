@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import mnarformula as mf
-from mnarformula.spec.families import FAMILIES, get_family
+from mnarformula.families.lookup import FAMILIES, get_family
 from tests.spec.sample import PANEL, checked, labels, panel, prior, survey
 
 DATA = survey()

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from mnarformula.errors import MnarError
-from mnarformula.spec.families import FAMILIES, get_family
+from mnarformula.families.lookup import FAMILIES, get_family
 
 ETA, CUTS = 0.4, [-0.7, 0.2, 1.5]
 INVERSE = {

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import mnarformula as mf
-from mnarformula.spec.facts import mechanism, row_counts
+from mnarformula.spec.assumptions import mechanism, row_counts
 from tests.spec.sample import PANEL, checked, labels, panel, parameter, part, survey
 
 

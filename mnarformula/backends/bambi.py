@@ -1,0 +1,173 @@
+"""All that is read from Bambi or handed to it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import bambi
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.transforms import ordered
+
+from mnarformula.errors import MnarError, warn
+from mnarformula.formula.export import BambiFormula, for_bambi
+from mnarformula.formula.parser.parse import parse
+from mnarformula.spec.columns import observed_on
+from mnarformula.spec.definition import Definition, GivenPrior
+from mnarformula.spec.types import Distribution, Parameter, Predictor, Spec, SubModel
+
+# These tell PyMC how to sample a prior, and do not change it.
+_SAMPLING_ARGUMENTS = ("transform", "default_transform", "initval", "shape", "dims")
+
+
+def read_formulas(value: Any) -> list[Any]:
+    """List the formulas in a `bambi.Formula` or a list; anything else stands for itself."""
+    if isinstance(value, bambi.Formula):
+        return list(value.get_all_formulas())
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def read_prior(prior: Any, key: str) -> GivenPrior:
+    """Copy a `bambi.Prior`, which its owner may go on to change."""
+    if prior.dist is not None or not isinstance(prior.name, str):
+        raise MnarError(
+            f"The prior for {key!r} must name a PyMC distribution; a custom `dist` cannot be used."
+        )
+    return GivenPrior(
+        prior.name,
+        {
+            name: read_prior(value, key) if isinstance(value, bambi.Prior) else _numbers(value, name, key)
+            for name, value in prior.args.items()
+            if name not in _SAMPLING_ARGUMENTS and value is not None
+        },
+    )
+
+
+def _numbers(value: Any, name: str, key: str) -> float | tuple[float, ...]:
+    numbers = (
+        np.asarray(value) if isinstance(value, np.ndarray | np.number | list | tuple) else np.asarray("")
+    )
+    if numbers.dtype.kind not in "iuf" or np.isnan(numbers).any():
+        raise MnarError(f"In the prior for {key!r}, `{name}` must be a number, or one number for each label.")
+    return float(numbers.item()) if numbers.size == 1 else tuple(numbers.astype(float).ravel().tolist())
+
+
+def to_bambi(spec: Spec, definition: Definition) -> bambi.Model:
+    """Make the Bambi model of a spec in which nothing is missing, with the same priors."""
+    interest = spec.interest
+    if interest.residuals is not None:
+        raise MnarError(
+            f"Bambi has no {definition.residuals} residuals. Use update(residuals='independent') first."
+        )
+    if any(block.correlation.size for group in interest.groups for block in group.blocks):
+        warn("Bambi has no correlated group effects, so they are independent in its model, as with (x||g).")
+
+    main = _rewritten(spec, definition.formula)
+    formula, columns, namespace = bambi.Formula(main.text), main.columns, main.namespace
+    priors = _predictor_priors(spec, interest.predictors, "")
+    for name, numbers in interest.auxiliary.items():
+        if name != "threshold":
+            parameter = spec.parameters[numbers[0]]
+            priors[name] = parameter.prior if parameter.fixed else _prior([parameter])
+        else:
+            priors[name] = _prior([spec.parameters[number] for number in numbers], transform=ordered)
+    if definition.sigma_formula is not None and interest.log_sigma is not None:
+        left, right = parse(definition.formula).left, parse(definition.sigma_formula).text.split(" ~ ", 1)[1]
+        assert left is not None
+        sigma = _rewritten(spec, f"{left.text} ~ {right}")
+        formula = bambi.Formula(main.text, f"sigma ~ {sigma.text.split(' ~ ', 1)[1]}")
+        columns, namespace = columns | sigma.columns, namespace | sigma.namespace
+        priors["sigma"] = _predictor_priors(spec, [interest.log_sigma], "sigma_")
+
+    fixed_intercept = any(
+        predictor.has_intercept and spec.parameters[predictor.coefficients[0]].fixed
+        for predictor in interest.all_predictors
+    )
+    family, link = _family(interest)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The intercept is omitted")
+        return bambi.Model(
+            formula,
+            pd.DataFrame(columns),
+            family,
+            priors=priors,
+            link=link,
+            auto_scale=False,
+            center_predictors=not fixed_intercept,
+            extra_namespace=namespace,
+        )
+
+
+def _family(interest: SubModel) -> tuple[str | bambi.Family, dict[str, str] | None]:
+    """Give Bambi's `family` and `link`."""
+    family = interest.family
+    parent = "p" if family.support == "levels" or family.has_trials else "mu"
+    links = {parent: family.link.name} | ({} if interest.log_sigma is None else {"sigma": "log"})
+    if family.pymc_name is None:
+        return family.name, links
+    likelihood = bambi.Likelihood(family.pymc_name, params=[parent, *family.auxiliary], parent=parent)
+    return bambi.Family(family.name, likelihood, dict.fromkeys(family.auxiliary, "identity") | links), None
+
+
+def _rewritten(spec: Spec, text: str) -> BambiFormula:
+    interest, variables = spec.interest, spec.panel.variables
+    levels = variables[interest.response].levels
+    return for_bambi(
+        parse(text),
+        {name: variable.levels for name, variable in variables.items()},
+        observed_on(spec.panel, interest.rows),
+        ordered=[name for name, variable in variables.items() if variable.ordered],
+        success=levels[1] if levels and interest.family.binary else None,
+    )
+
+
+def _predictor_priors(spec: Spec, predictors: Sequence[Predictor], prefix: str) -> dict[str, Any]:
+    """Give Bambi's prior for each term. It has one for all the levels of a categorical response."""
+
+    def numbers(predictor: Predictor) -> list[int]:
+        sds = [sd for group in predictor.groups for block in group.blocks for sd in block.sd]
+        return [*predictor.coefficients, *sds]
+
+    terms: dict[str, list[Parameter]] = {}
+    for siblings in zip(*map(numbers, predictors), strict=True):
+        first, *others = (spec.parameters[number] for number in siblings)
+        if any(other.prior != first.prior for other in others):
+            raise MnarError(
+                f"Bambi cannot give {first.term!r} a different prior for each level of the response."
+            )
+        terms.setdefault(first.term, []).append(first)
+    return {
+        term.removeprefix(prefix): bambi.Prior("Normal", mu=0, sigma=_prior(parameters))
+        if parameters[0].domain == "positive"
+        else _prior(parameters)
+        for term, parameters in terms.items()
+    }
+
+
+def _prior(parameters: Sequence[Parameter], **options: Any) -> bambi.Prior:
+    if all(parameter.fixed for parameter in parameters) and not options:
+        values = np.array([parameter.prior for parameter in parameters])
+        return bambi.Prior("Fixed", dist=_constant, value=values)
+    priors = [parameter.prior for parameter in parameters if isinstance(parameter.prior, Distribution)]
+    forms = {(prior.name, *dict(prior.arguments)) for prior in priors}
+    if len(priors) < len(parameters) or len(forms) > 1:
+        term = parameters[0].term
+        raise MnarError(
+            f"Bambi needs one kind of distribution for all of {term!r}, and cannot fix part of it, fix "
+            f"thresholds, or tie it to other terms. Remove its prior first, with update(priors={{{term!r}: None}})."
+        )
+    names = dict(priors[0].arguments)
+    arguments = {name: np.array([dict(prior.arguments)[name] for prior in priors]) for name in names}
+    return bambi.Prior(priors[0].name, **arguments, **options)
+
+
+def _constant(name: str, value: Any, dims: Any = None, shape: Any = None, **_: Any) -> Any:
+    """Stand in for a distribution. Unlike an offset, this keeps the term's label and the others' coding."""
+    if shape is None:
+        shape = [len(pm.modelcontext(None).coords[dim]) for dim in dims or ()]
+    value = pt.as_tensor(value) if len(shape) else pt.as_tensor(value).squeeze()
+    return pm.Deterministic(name, pt.broadcast_to(value, tuple(shape)), dims=dims)

@@ -1,0 +1,83 @@
+"""An effect in the response's own units, under each of several models: the paper's Figure 6."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from mnarformula.display.naming import settings_text
+from mnarformula.display.plots.scales import bin_edges, checked_limits
+from mnarformula.display.plots.style import GREY, draw_lines, legend, literal, one_panel
+from mnarformula.display.responses import chance_text, has_units, is_chance, predicts_log
+from mnarformula.engine.summary import INTERVAL
+from mnarformula.errors import MnarError
+from mnarformula.results.quantities import Contrast, quantity_draws
+
+if TYPE_CHECKING:
+    from mnarformula.fit import Fit
+
+
+def changes(fit: Fit, contrast: Contrast, baseline: np.ndarray) -> np.ndarray:
+    """Give, as draws by `baseline`, the change for someone whose expected response is otherwise that."""
+    submodel = fit.model.spec.interest
+    if not has_units(submodel):
+        raise MnarError(
+            f"A {submodel.family.name} response has no units to show an effect in. Use plot_forest with "
+            "Contrast(..., scale='difference', category=...)."
+        )
+    (shift,) = quantity_draws(fit.model.built, fit.posterior, {"": replace(contrast, scale="link")}).values()
+    link, logged = submodel.family.link, predicts_log(submodel)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        start = submodel.transform.forward(baseline)
+        moved = link.inverse(link.forward(np.log(start) if logged else start) + shift.reshape(-1, 1))
+        return submodel.transform.inverse(np.exp(moved) if logged else moved) - baseline
+
+
+def baselines(fit: Fit, limits: tuple[float, float] | None = None) -> np.ndarray:
+    """Cover the given range, or else most of the observed responses."""
+    submodel = fit.model.spec.interest
+    if limits is not None:
+        limits = checked_limits(limits, "response to start from")
+    elif is_chance(submodel):
+        limits = 0.01, 0.99
+    else:
+        low, high = np.nanquantile(fit.model.spec.panel.variables[submodel.response].values, [0.02, 0.98])
+        edges = bin_edges(low, high, 40)
+        limits = edges[1], edges[-2]
+    return np.linspace(*limits, 81)
+
+
+def plot_effect(
+    fits: Mapping[str, Fit],
+    contrast: Any,
+    *,
+    limits: tuple[float, float] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each fit's posterior mean change against the baseline response, and the first one's interval."""
+    if not isinstance(contrast, Contrast):
+        raise MnarError(
+            f"An effect in the response's units needs a Contrast(column, level, baseline), not {contrast!r}."
+        )
+    (leader, first), *_ = fits.items()
+    x = baselines(first, limits)
+    interval = np.quantile(changes(first, contrast, x), INTERVAL, axis=0)
+    means = {name: changes(fit, contrast, x).mean(axis=0) for name, fit in fits.items()}
+    ax = one_panel(ax, 7.6, 4.6)
+    entries = draw_lines(ax, x, means)
+    name = "95% interval" if len(fits) == 1 else f"95% interval, {leader}"
+    entries[name] = ax.fill_between(x, *interval, color=GREY, alpha=0.2, linewidth=0)
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    spec = first.model.spec
+    response = chance_text(spec, spec.interest) if is_chance(spec.interest) else spec.interest.response
+    ax.set_xlabel(literal(f"{response} when {contrast.column} is {contrast.baseline}"))
+    ax.set_ylabel(literal(f"change in {response}\nwhen {contrast.column} is {contrast.level}", 44))
+    if contrast.at:
+        ax.set_title(literal(settings_text(contrast.at), 64), size="small")
+    ax.margins(x=0)
+    legend(ax, entries)
+    return ax

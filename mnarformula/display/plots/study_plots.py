@@ -1,0 +1,152 @@
+"""From a `Study`, or a single `Fit`, to the plots that set estimates side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from mnarformula.display.naming import describe, within_sight
+from mnarformula.display.plots import curves, effects, grid_plots
+from mnarformula.display.plots.cells import FAILED
+from mnarformula.display.plots.forest import forest
+from mnarformula.display.plots.style import GREY, INK, VERMILION, panels
+from mnarformula.errors import MnarError
+from mnarformula.inputs import name_list
+from mnarformula.results.quantities import (
+    Contrast,
+    check_quantities,
+    find_quantity,
+    is_intercept,
+    named,
+    no_effect,
+)
+from mnarformula.sensitivity.arguments import coefficient_labels
+from mnarformula.sensitivity.variants import BASE
+
+if TYPE_CHECKING:
+    from mnarformula.fit import Fit
+    from mnarformula.grid import Grid
+    from mnarformula.study import Study
+
+
+def fit_forest(fit: Fit, quantities: Any, ax: Axes | None) -> Axes:
+    """Draw some quantities, by default the slopes of the model of interest and the free deltas."""
+    spec = fit.model.spec
+    if quantities is None:
+        labels = coefficient_labels(fit.model)
+        deltas = [label for label in spec.deltas if not spec.parameter(label).fixed]
+        quantities = ([label for label in labels if not is_intercept(label)] or labels) + deltas
+    wanted = named(quantities)
+    table = fit.estimate(wanted).rename(index=lambda name: describe(name, wanted[name], spec))
+    nulls = {no_effect(quantity) for quantity in wanted.values()}
+    return forest(table, null=nulls.pop() if len(nulls) == 1 else None, ax=ax)
+
+
+def study_forest(study: Study, quantity: str | Sequence[str] | None, ax: Axes | None) -> Axes | Figure:
+    """Draw, in a panel a quantity, its estimate under each model and in the extreme plausible cells."""
+    asked = name_list(quantity, "quantity") or list(study.quantities)
+    names = [find_quantity(study.quantities, name) for name in asked]
+    if len(names) == 1:
+        return _forest_panel(study, names[0], ax)
+    if ax is not None:
+        raise MnarError("This plot has a panel for each quantity. To draw on ax=, name one.")
+    figure, axes = panels(len(names), width=4.8, height=1.3 + 0.27 * (len(study.fits) + 2), columns=2)
+    for name, each in zip(names, axes, strict=True):
+        _forest_panel(study, name, each)
+    return figure
+
+
+def _forest_panel(study: Study, name: str, ax: Axes | None) -> Axes:
+    summary, quantity = study.summary(), study.quantities[name]
+    table = summary[summary["quantity"] == name].set_index("model")
+    looks = {BASE: {"marker": "D", "color": INK}}
+    if study.plausible is not None:
+        ends = extreme_cells(study.plausible, name)
+        looks |= {end: {"marker": "s", "color": GREY} for end in ends.index}
+        table = pd.concat([table, ends])
+    failed = {model: f"{model} ({FAILED})" for model in table.index[table["failed"]]}
+    looks |= {label: {"marker": "X", "color": VERMILION} for label in failed.values()}
+    null = within_sight(no_effect(quantity), table["lower"], table["upper"])
+    label = describe(name, quantity, study.model.spec)
+    return forest(table.rename(index=failed), label=label, null=null, looks=looks, ax=ax)
+
+
+def extreme_cells(grid: Grid, name: str) -> pd.DataFrame:
+    """Give the summaries of the passed cells with a quantity's lowest and highest mean, by their names."""
+    summary = grid.summary()
+    rows = summary[(summary["quantity"] == name) & ~summary["failed"]].sort_values("mean")
+    ends = rows.iloc[sorted({0, len(rows) - 1}) if len(rows) else []]
+    sides = ("lowest cell", "highest cell") if len(ends) > 1 else ("cell",)
+    names = (grid_plots.cell_name(grid, row) for _, row in ends.iterrows())
+    return ends.set_axis([f"{side}, {name}" for side, name in zip(sides, names, strict=False)])
+
+
+def effect_fits(study: Study, contrast: Contrast, name: str | None) -> dict[str, Fit]:
+    """Gather the passed fits that can give a contrast, the base first, and the extreme plausible cells."""
+    fits = {}
+    for model in dict.fromkeys((BASE, *study.fits)):
+        fit = study.fits[model]
+        try:
+            check_quantities(fit.model.built, contrast)
+        except MnarError:
+            if model == BASE:
+                raise
+            continue
+        fits[f"{model} ({FAILED})" if fit.posterior.problems else model] = fit
+    if study.plausible is not None and name is not None:
+        fits |= {
+            end: study.plausible.fit_at(row) for end, row in extreme_cells(study.plausible, name).iterrows()
+        }
+    return fits
+
+
+def study_effect(
+    study: Study, quantity: str | Contrast | None, limits: tuple[float, float] | None, ax: Axes | None
+) -> Axes:
+    """Draw Figure 6; see `Study.plot_effect`."""
+    contrasts = {name: each for name, each in study.quantities.items() if isinstance(each, Contrast)}
+    if isinstance(quantity, Contrast):
+        name, contrast = next((key for key, each in contrasts.items() if each == quantity), None), quantity
+    elif quantity is None and contrasts:
+        name = grid_plots.only_quantity(contrasts)
+        contrast = contrasts[name]
+    elif (name := find_quantity(study.quantities, quantity) if quantity else None) in contrasts:
+        contrast = contrasts[name]
+    else:
+        raise MnarError("An effect in the response's units needs a Contrast(column, level, baseline).")
+    return effects.plot_effect(effect_fits(study, contrast, name), contrast, limits=limits, ax=ax)
+
+
+def study_contour(study: Study, quantity: str | None, **options: Any) -> Axes:
+    """Draw Figure 4 or 5, marking every model that has a place among the grid's deltas."""
+    grid = _grid(study)
+    # A model whose deltas are all 0 would hide the mark of MAR.
+    fits = {
+        name: fit
+        for name, fit in study.fits.items()
+        if any(grid_plots.position(grid, fit, *grid.deltas) or ())
+    }
+    quantity = grid_plots.only_quantity(study.quantities) if quantity is None else quantity
+    defaults: dict[str, Any] = {"fits": fits, "truth": study.truth, "plausible": study.plausible}
+    return grid_plots.plot_contour(grid, quantity, **defaults | options)
+
+
+def study_response(study: Study, against: str | None, at: Any, cells: Any, **options: Any) -> Axes:
+    """Draw Figure 2 for the base model and some cells, by default the corners of the plausible region."""
+    fits = {BASE: study.fits[BASE]}
+    if cells is not None:
+        fits |= grid_plots.cell_fits(_grid(study), cells)
+    elif study.plausible is not None and not study.plausible.failed.all():
+        fits |= grid_plots.cell_fits(study.plausible)
+    key = grid_plots.cell_key(_grid(study)) if len(fits) > 1 else ""
+    return curves.plot_response(fits, against, at, key=key, **options)
+
+
+def _grid(study: Study) -> Grid:
+    if study.grid is None:
+        raise MnarError("This study has no grid, because its base model has no deltas.")
+    return study.grid

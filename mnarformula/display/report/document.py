@@ -1,0 +1,284 @@
+"""A study as one HTML file that needs no network and no script, and holds no row of the data."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from datetime import date
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mnarformula.data.patterns import tally_panel
+from mnarformula.display import notebook, tables
+from mnarformula.display.markup import Table, estimate, figure, render
+from mnarformula.display.page import Piece, filled
+from mnarformula.display.plots import paths
+from mnarformula.display.plots.grid_plots import cell_fits, cell_key, cell_name, has_surface
+from mnarformula.display.plots.patterns import plot_patterns
+from mnarformula.display.plots.style import offscreen, to_data_uri
+from mnarformula.display.report.methods import SOURCE, methods_paragraph, versions
+from mnarformula.display.responses import has_units
+from mnarformula.display.text.equations import sections_of
+from mnarformula.errors import MnarError, MnarWarning
+from mnarformula.files import as_path
+from mnarformula.results.expected import is_linear
+from mnarformula.results.quantities import Contrast, is_intercept, no_effect
+from mnarformula.sensitivity.arguments import name_of_zero
+from mnarformula.sensitivity.implied import delta_models
+from mnarformula.sensitivity.variants import BASE
+from mnarformula.wording import counted
+
+if TYPE_CHECKING:
+    from mnarformula.grid import Grid
+    from mnarformula.study import Study
+
+# With no `quantities`, a study tracks every coefficient. All are tabulated, but only this many are drawn.
+_MOST_DRAWN, _MOST_ROWS = 6, 10
+_CAVEAT = (
+    "The observed data cannot establish why values are missing. A delta, which measures the departure from "
+    "missingness at random (MAR), is learnt only through assumptions: the error distribution, the functional "
+    "forms, and the covariates left out of each formula. Report the range, with the assumptions behind it."
+)
+
+
+def write_report(study: Study, path: str | PathLike[str], title: str | None) -> Path:
+    """Write the report; see `Study.report`."""
+    target = as_path(path)
+    if target.is_dir() or not target.parent.is_dir():
+        raise MnarError(f"Cannot write the report to {str(path)!r}: name a file in a folder that exists.")
+    sections = {
+        "Results": _results,
+        "What is missing": _data,
+        "The base model": _model,
+        "Sensitivity to the assumptions": _assumptions,
+        "Sensitivity to the deltas": _parameters,
+        "Checks of fit": _checks,
+        "Computation": _computation,
+        "A methods paragraph to adapt": lambda study: [Piece("text", methods_paragraph(study))],
+    }
+    # The report states every failed check itself.
+    with offscreen(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", MnarWarning)
+        written = {heading: pieces for heading, write in sections.items() if (pieces := filled(write(study)))}
+    html = render(
+        "report.html",
+        title=title or f"Sensitivity analysis for missing {study.model.spec.interest.response}",
+        formula=study.model.spec.interest.formula,
+        date=date.today().isoformat(),
+        sections=written,
+        source=SOURCE,
+    )
+    try:
+        target.write_text(html, encoding="utf-8")
+    except OSError as error:
+        raise MnarError(f"Cannot write the report to {str(path)!r}: {error}") from error
+    return target
+
+
+def _figure(draw: Callable[[], Any], caption: str) -> Piece:
+    """Draw a figure, or say why this study has none."""
+    try:
+        return Piece("figure", to_data_uri(draw().figure), caption)
+    except MnarError as error:
+        return Piece("note", f"Not drawn: {caption.split('. ')[0].rstrip('.')}. {error}")
+
+
+def _drawn(study: Study) -> list[str]:
+    return sorted(study.quantities, key=is_intercept)[:_MOST_DRAWN]
+
+
+def _results(study: Study) -> Iterator[Piece]:
+    sentences = study.conclusions()
+    yield from (Piece("text", sentence) for sentence in sentences[: len(study.quantities)])
+    yield from notebook.notes(study)
+    yield Piece("table", tables.definitions(study), "What is estimated.")
+    region = "The plausible region holds every model but the complete cases"
+    if study.grid is not None and study.plausible is not None:
+        yield from notebook.failed_cells(study.grid)
+        chosen = len(study.plausible) < len(study.grid)
+        share = f"the analyst's choice of {len(study.plausible):,} of the" if chosen else "all"
+        region += f", and {share} {len(study.grid):,} cells of the grid"
+    yield Piece("table", tables.ranges(study), f"The range of results over the plausible region. {region}.")
+    yield Piece("note", _CAVEAT)
+    caption = "Each quantity under each model."
+    if study.grid is not None:
+        caption += f" The last rows are the extreme plausible cells, with {cell_key(study.grid)}."
+    if len(study.quantities) > _MOST_DRAWN:
+        caption += f" The figures show {_MOST_DRAWN} of the {len(study.quantities)} quantities."
+    yield _figure(partial(study.plot, _drawn(study)), caption)
+    interest = study.model.spec.interest
+    if has_units(interest) and not all(is_linear(fit.model.spec.interest) for fit in study.fits.values()):
+        for name in _drawn(study):
+            if isinstance(study.quantities[name], Contrast):
+                caption = f"The effect “{name}” in the response's own units. Lines are posterior means."
+                yield _figure(partial(study.plot_effect, name), caption)
+
+
+def _data(study: Study) -> Iterator[Piece]:
+    model = study.model
+    yield Piece("table", tables.counts(model), "People and rows.")
+    yield from (Piece("note", note) for note in model.ledger.notes)
+    tally = tally_panel(model.spec.panel, model.ledger)
+    rows = [
+        (name, row["observed"], row["missing"], figure(row["share_missing"], ".1%"))
+        for name, row in tally.by_variable().iterrows()
+    ]
+    caption = "The incomplete variables" + (f", by [{tally.time}]." if tally.time else ".")
+    yield Piece("table", Table.of(("variable", "observed", "missing", "share missing"), rows), caption)
+    if len(tally.cells) > 1:
+        yield _figure(partial(plot_patterns, tally), "The commonest patterns of missingness.")
+    yield Piece(
+        "table", tables.completion(model), "Covariates that are carried between rows, filled or imputed."
+    )
+    if paths.has_paths(model.spec):
+        caption = (
+            "The response by drop-out pattern, continued by the base model's imputations. A point that would "
+            f"stand for fewer than {tables.FEWEST} people is left out."
+        )
+        yield _figure(partial(study.fits[BASE].plot_profiles, min_people=tables.FEWEST), caption)
+
+
+def _model(study: Study) -> Iterator[Piece]:
+    model = study.model
+    yield Piece("text", notebook.assumption(model))
+    yield Piece("table", notebook.submodels(model), "The sub-models.")
+    caption = "The base model as a directed acyclic graph."
+    if model.pattern_mixture is not None:
+        caption += (
+            " The pattern-mixture assumption is applied to the imputations afterwards, and is not drawn."
+        )
+    yield _figure(model.graph().plot, caption)
+    for section in sections_of(model.spec, model.pattern_mixture):
+        yield Piece("heading", section.title)
+        yield Piece("equations", section.lines)
+        if section.priors:
+            yield Piece("equations", section.priors, "Priors")
+
+
+def _assumptions(study: Study) -> Iterator[Piece]:
+    yield Piece("table", tables.differences(study), "The models.")
+    yield Piece("table", tables.by_model(study), "The quantities: posterior means and 95% intervals.")
+    caption = (
+        "The parameters: posterior means and 95% intervals. A mean in bold differs from the base model's "
+        "by more than 10% and more than 0.02. Nothing is marked under another transform or link."
+    )
+    yield Piece("table", tables.comparison(study), caption)
+    yield Piece("table", tables.deltas(study), "The estimated deltas.")
+    yield from (Piece("text", sentence) for sentence in study.conclusions()[len(study.quantities) :])
+    yield Piece("table", tables.implied(study.fits, "model"), "The deltas in plain words.")
+    if study.truth is not None:
+        caption = (
+            f"Imputations against {counted(int(study.truth.notna().sum()), 'response')} recovered later "
+            "and not used in fitting. Lower scores are better. A p-value near 0 or 1 signals a conflict."
+        )
+        yield Piece("table", tables.validation(study), caption)
+
+
+def _parameters(study: Study) -> Iterator[Piece]:
+    grid = study.grid
+    if grid is None or study.plausible is None:
+        return
+    caption = f"The grid's {counted(len(grid), 'cell')}. A cell's δ lists its deltas in this order."
+    yield Piece("table", tables.grid_values(grid), caption)
+    if len(study.plausible) < len(grid):
+        caption = f"The values taken in the {counted(len(study.plausible), 'plausible cell')}."
+        yield Piece("table", tables.grid_values(study.plausible), caption)
+    if study.model.definition.selection and name_of_zero(study.model, grid.deltas) != "MAR":
+        yield Piece(
+            "note", "Deltas of 0 are not quite MAR here: another missingness term holds an unseen value."
+        )
+    if grid.failed.all():
+        yield from notebook.failed_cells(grid)
+        return
+    for submodel in delta_models(study.model.spec):
+        caption = (
+            f"The chance of responding by the formula for “{submodel.name}”, under the base model and at the "
+            "edges of the plausible region."
+        )
+        yield _figure(partial(study.plot_response, submodel=submodel.name), caption)
+    if not study.plausible.failed.all():
+        edges = tables.implied(cell_fits(study.plausible), "cell")
+        yield Piece("table", edges, "What the edges of the plausible region imply.")
+    caption = "The extremes of the whole grid. A delta that the base model estimates is shown at its mean."
+    yield Piece("table", tables.extremes(study.extremes(), grid.deltas), caption)
+    surface = has_surface(grid)
+    for name in _drawn(study):
+        yield _figure(partial(grid.plot, name), f"The estimate of “{name}” in every cell.")
+        if surface:
+            yield _figure(partial(study.plot_contour, name), f"Contours of the posterior mean of “{name}”.")
+        if (null := no_effect(study.quantities[name])) is not None:
+            yield _tipping(grid, name, null)
+    if study.truth is not None and surface:
+        caption = (
+            "The mean squared error (MSE) of the imputations of the recovered responses. Lower is better."
+        )
+        yield _figure(partial(study.plot_contour, "mse"), caption)
+
+
+def _tipping(grid: Grid, name: str, null: float) -> Piece:
+    summary = grid.summary()
+    passed = summary[(summary["quantity"] == name) & ~summary["failed"]]
+    points = grid.tipping_point(name, null)
+    if points.empty or ((passed["lower"] <= null) & (null <= passed["upper"])).all():
+        verb = "excludes" if points.empty else "holds"
+        return Piece(
+            "text", f"The 95% interval of “{name}” {verb} {null:g} in every cell that passed its checks."
+        )
+    rows = [
+        (
+            f"{row['event']} {null:g}",
+            row["along"],
+            *(round(row[label], 12) for label in grid.deltas),
+            figure(row["mcse"], ".2g"),
+        )
+        for row in points.head(_MOST_ROWS).to_dict("records")
+    ]
+    caption = f"Tipping points of “{name}”, nearest to deltas of 0 first"
+    caption += f" ({_MOST_ROWS} of {len(points)})." if len(points) > _MOST_ROWS else "."
+    return Piece(
+        "table",
+        Table.of(("the 95% interval", "moving outwards in", *grid.deltas, "Monte Carlo error"), rows),
+        caption,
+    )
+
+
+def _checks(study: Study) -> Iterator[Piece]:
+    fit = study.fits[BASE]
+    yield Piece(
+        "note", "These checks are of the base model. Passing them does not make its assumptions true."
+    )
+    yield _figure(fit.plot_check, "Each sub-model's replicates against the completed data.")
+    caption = "Posterior predictive checks. A p-value in bold is below 0.025 or above 0.975."
+    yield Piece("table", tables.checks(fit), caption)
+    yield _figure(
+        fit.plot_imputed, "Imputed against observed values. They may rightly differ, even under MAR."
+    )
+    caption = f"Imputed against observed values, wherever there are at least {tables.FEWEST} of each."
+    yield Piece("table", tables.imputed(fit), caption)
+
+
+def _computation(study: Study) -> Iterator[Piece]:
+    yield Piece(
+        "table", tables.diagnostics(study.diagnose(), list(study.fits), "model"), "Diagnostics of the models."
+    )
+    if study.grid is not None:
+        table = study.grid.diagnose()
+        worst = table.sort_values(["failed", "ess_bulk"], ascending=[False, True])
+        worst = worst.head(max(3, int(table["failed"].sum())))
+        caption = (
+            f"Diagnostics of the grid: {(~table['failed']).sum():,} of {len(table):,} cells passed. Shown "
+            "are any that failed, and otherwise those with the least ESS."
+        )
+        names = [cell_name(study.grid, row) for _, row in worst.iterrows()]
+        yield Piece("table", tables.diagnostics(worst, names, "cell"), caption)
+    rows = [
+        (label, estimate(row), row["information"])
+        for label, row in study.fits[BASE].diagnose().deltas.iterrows()
+    ]
+    caption = "How much of each of the base model's deltas comes from its prior."
+    yield Piece("table", Table.of(("delta", tables.ESTIMATE, "source"), rows), caption)
+    yield Piece(
+        "table", Table.of((), {"seed": str(study.seed), **versions()}.items()), "The seed and the versions."
+    )

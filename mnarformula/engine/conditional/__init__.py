@@ -1,0 +1,1 @@
+"""What follows from given draws of the parameters: unknowns, likelihoods and gradients."""

@@ -1,0 +1,251 @@
+"""The parameters' prior, and their unconstrained coordinates of about unit scale."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pymc as pm
+from scipy import special
+
+from mnarformula.engine.autodiff.arrays import add_at, assemble, dot, join, matvec, take, total
+from mnarformula.engine.likelihood.prior_densities import log_density, support
+from mnarformula.errors import MnarError
+from mnarformula.formula.refs import Values
+from mnarformula.spec.types import Covariance, Distribution, Parameter, Spec
+
+_DOMAINS = {"real": (-np.inf, np.inf), "positive": (0.0, np.inf), "correlation": (-1.0, 1.0)}
+
+
+def bounds(parameter: Parameter) -> tuple[float, float]:
+    """Give the range that both a parameter's meaning and its prior allow."""
+    low, high = _DOMAINS[parameter.domain]
+    if isinstance(parameter.prior, Distribution):
+        least, most = support(parameter.prior)
+        return max(low, least), min(high, most)
+    return low, high
+
+
+def lkj_blocks(spec: Spec) -> Iterator[tuple[Covariance, np.ndarray]]:
+    """Give each block of correlations under an LKJ prior, with the Beta shape of each partial correlation."""
+    for submodel in spec.submodels:
+        blocks = [block for p in submodel.all_predictors for group in p.groups for block in group.blocks]
+        for block in blocks + ([submodel.residuals.covariance] if submodel.residuals else []):
+            if block.correlation.size and spec.parameters[block.correlation[0]].prior is None:
+                yield block, block.eta + (block.sd.size - 2 - np.tril_indices(block.sd.size, -1)[1]) / 2
+
+
+def correlations(partial: Sequence[Values], size: int) -> list[Values]:
+    """Turn partial correlations, each in (-1, 1), into the lower triangle of a valid correlation matrix."""
+    factor, remaining = [], iter(partial)
+    for i in range(size):
+        row, left = [], 1.0
+        for _ in range(i):
+            value = next(remaining)
+            row.append(value * left)
+            left = left * (1 - value * value) ** 0.5
+        factor.append([*row, left])
+    return [dot(factor[i], factor[j]) for i in range(size) for j in range(i)]
+
+
+def _partial_correlations(values: np.ndarray, size: int) -> np.ndarray:
+    matrix, below = np.eye(size), np.tril_indices(size, -1)
+    matrix[below] = values
+    factor = np.linalg.cholesky(matrix)
+    return (factor / np.sqrt(np.maximum(1 - np.cumsum(factor**2, axis=1) + factor**2, 1e-300)))[below]
+
+
+def centrings(spec: Spec) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Give each predictor's intercept or thresholds, and the coefficients and weights that centre them."""
+    for submodel in spec.submodels:
+        for predictor in submodel.all_predictors:
+            if predictor.has_intercept:
+                yield predictor.coefficients[:1], predictor.coefficients[1:], predictor.centres[1:]
+            elif "threshold" in submodel.auxiliary:
+                yield submodel.auxiliary["threshold"], predictor.coefficients, -predictor.centres
+
+
+def ordered_sets(spec: Spec) -> list[np.ndarray]:
+    """Give each set of free thresholds, which must increase."""
+    sets = [
+        submodel.auxiliary["threshold"] for submodel in spec.submodels if "threshold" in submodel.auxiliary
+    ]
+    return [places for places in sets if not any(spec.parameters[place].fixed for place in places)]
+
+
+class Coordinates:
+    """A map from the whole of real space to the free parameters, with 0 at their first guesses."""
+
+    def __init__(self, spec: Spec):
+        self.spec, parameters = spec, spec.parameters
+        fixed = np.array([parameter.fixed for parameter in parameters])
+        self.free, self._fixed = np.flatnonzero(~fixed), np.flatnonzero(fixed)
+        self._place = np.cumsum(~fixed) - 1
+        self._start = np.array([p.prior if p.fixed else p.start for p in parameters], float)
+        self._unit = np.array([parameter.unit for parameter in parameters])
+        self._low, self._high = np.array([bounds(parameter) for parameter in parameters]).T
+        self._lkj, self._ordered = list(lkj_blocks(spec)), ordered_sets(spec)
+        below, above = np.isfinite(self._low), np.isfinite(self._high)
+        self.unbounded = ~fixed & ~below & ~above
+
+        plain = ~fixed
+        for places in [block.correlation for block, _ in self._lkj] + self._ordered:
+            plain[places] = False
+        self._real, self._interval = (
+            np.flatnonzero(plain & ~below & ~above),
+            np.flatnonzero(plain & below & above),
+        )
+        self._half = np.flatnonzero(plain & (below != above))
+        self._edge = np.where(below, self._low, self._high)[self._half]
+        inwards = np.where(below, 1.0, -1.0)[self._half]
+        gap = (self._start[self._half] - self._edge) * inwards
+        self._gap = inwards * np.where(gap > 0, gap, np.maximum(np.abs(gap), self._unit[self._half]) / 2)
+        self._width = (self._high - self._low)[self._interval]
+        self._logit = special.logit(
+            np.clip((self._start - self._low)[self._interval] / self._width, 0.02, 0.98)
+        )
+
+        self._centring = np.zeros((0, len(parameters)))
+        self._centred = np.zeros(0, int)
+        for places, coefficients, weights in centrings(spec):
+            rows = np.zeros((places.size, len(parameters)))
+            rows[:, coefficients] = weights
+            self._centring, self._centred = (
+                np.vstack([self._centring, rows]),
+                np.append(self._centred, places),
+            )
+        self._prior_is_centred = np.array([parameters[place].centred for place in self._centred], bool)
+        self._drawn_centred = ~fixed[self._centred] & (self.unbounded[self._centred] | self._prior_is_centred)
+
+    def _shift(self, values: Values, which: np.ndarray) -> Values:
+        if not self._centring[which].any():
+            return 0.0
+        return add_at(matvec(self._centring[which], values), self._centred[which], self._start.size)
+
+    def parameters(self, x: Values) -> tuple[Values, Values]:
+        """Give all the parameters, and the log Jacobian with the LKJ densities."""
+
+        def at(places: np.ndarray) -> Values:
+            return take(x, self._place[places]) if places.size else np.zeros(0)
+
+        inside = at(self._interval) + self._logit
+        parts = [
+            (self._fixed, self._start[self._fixed]),
+            (self._real, self._start[self._real] + self._unit[self._real] * at(self._real)),
+            (self._half, self._edge + self._gap * np.exp(at(self._half))),
+            (self._interval, self._low[self._interval] + self._width * special.expit(inside)),
+        ]
+        log_jacobian = total(at(self._half)) + total(special.log_expit(inside) + special.log_expit(-inside))
+        for places in self._ordered:
+            steps = join([at(places[:1]), self._steps(places) * np.exp(at(places[1:]))])
+            parts.append((places, self._start[places[0]] + matvec(np.tri(places.size), steps)))
+            log_jacobian = log_jacobian + total(at(places[1:]))
+        for block, shapes in self._lkj:
+            raw = at(block.correlation)
+            partial = np.tanh(raw)
+            parts.append(
+                (block.correlation, join(correlations([partial[i] for i in range(raw.size)], block.sd.size)))
+            )
+            log_jacobian = log_jacobian + total(
+                shapes * (special.log_expit(2 * raw) + special.log_expit(-2 * raw))
+            )
+        values = assemble(
+            self._start.size, [(places, part, np.arange(places.size)) for places, part in parts]
+        )
+        return values - self._shift(values, self._drawn_centred), log_jacobian
+
+    def _steps(self, places: np.ndarray) -> np.ndarray:
+        return np.maximum(np.diff(self._start[places]), 1e-3)
+
+    def of(self, parameters: np.ndarray) -> np.ndarray:
+        """Undo `parameters`; the fixed ones need not have this spec's values."""
+        values = parameters + self._shift(parameters, self._drawn_centred)
+        x = (values - self._start) / self._unit
+        x[self._half] = np.log((values[self._half] - self._edge) / self._gap)
+        x[self._interval] = special.logit((values - self._low)[self._interval] / self._width) - self._logit
+        for places in self._ordered:
+            x[places[0]] = values[places[0]] - self._start[places[0]]
+            x[places[1:]] = np.log(np.diff(values[places]) / self._steps(places))
+        for block, _ in self._lkj:
+            x[block.correlation] = np.arctanh(_partial_correlations(values[block.correlation], block.sd.size))
+        return x[self.free]
+
+    def log_prior(self, parameters: Values) -> Values:
+        """Give the log prior density of everything but the LKJ blocks, up to a constant."""
+        centred = parameters + self._shift(parameters, self._prior_is_centred)
+        alike = defaultdict(list)
+        for place, parameter in enumerate(self.spec.parameters):
+            if isinstance(parameter.prior, Distribution):
+                keys = tuple(key for key, _ in parameter.prior.arguments)
+                alike[parameter.prior.name, keys].append(
+                    (place, *(value for _, value in parameter.prior.arguments))
+                )
+        logp = 0.0
+        for (name, keys), members in alike.items():
+            places, *arguments = np.array(members, float).T
+            value = take(centred, places.astype(int))
+            logp = logp + total(log_density(name, dict(zip(keys, arguments, strict=True)), value))
+        for prior in self.spec.joint_priors:
+            whitening = np.linalg.inv(np.linalg.cholesky(prior.covariance))
+            logp = logp - 0.5 * total(
+                np.square(matvec(whitening, take(parameters, prior.parameters) - prior.mean))
+            )
+        return logp
+
+
+def free_part(
+    spec: Spec, places: np.ndarray, mean: np.ndarray, covariance: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Condition a joint normal prior on its fixed members: give the free ones, their mean and covariance."""
+    fixed = np.array([spec.parameters[place].fixed for place in places])
+    values = np.array([spec.parameters[place].prior for place in places[fixed]], float)
+    slopes = np.linalg.solve(covariance[fixed][:, fixed], covariance[fixed][:, ~fixed]).T
+    spread = covariance[~fixed][:, ~fixed] - slopes @ covariance[fixed][:, ~fixed]
+    return places[~fixed], mean[~fixed] + slopes @ (values - mean[fixed]), spread
+
+
+def draw_prior(spec: Spec, n: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw `n` rows of `Spec.parameters` from their prior."""
+    values = np.empty((n, len(spec.parameters)))
+    for place, parameter in enumerate(spec.parameters):
+        if isinstance(parameter.prior, float):
+            values[:, place] = parameter.prior
+        elif parameter.prior is not None:
+            values[:, place] = _draw_within([parameter], n, rng)[:, 0]
+    for places in ordered_sets(spec):
+        values[:, places] = _draw_within([spec.parameters[place] for place in places], n, rng)
+    for block, shapes in lkj_blocks(spec):
+        partial = 2 * rng.beta(shapes, shapes, (n, shapes.size)) - 1
+        values[:, block.correlation] = np.transpose(correlations(list(partial.T), block.sd.size))
+    for prior in spec.joint_priors:
+        places, mean, covariance = free_part(spec, prior.parameters, prior.mean, prior.covariance)
+        if places.size:
+            values[:, places] = rng.multivariate_normal(mean, covariance, n)
+    for places, coefficients, weights in centrings(spec):
+        centred = [
+            place for place in places if spec.parameters[place].centred and not spec.parameters[place].fixed
+        ]
+        values[:, centred] -= (values[:, coefficients] @ weights)[:, None]
+    return values
+
+
+def _draw_within(parameters: Sequence[Parameter], n: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw parameters that lie within their bounds and in increasing order, by rejection."""
+    low, high = np.transpose([bounds(parameter) for parameter in parameters])
+    kept = np.zeros((0, len(parameters)))
+    for size in (n, 10 * n + 1000, 2_000_000):
+        draws = np.transpose([_draw(parameter, size, rng) for parameter in parameters])
+        valid = ((draws >= low) & (draws <= high)).all(axis=1) & (np.diff(draws, axis=1) > 0).all(axis=1)
+        kept = np.vstack([kept, draws[valid]])
+        if len(kept) >= n:
+            return kept[:n]
+    raise MnarError(f"The prior of {parameters[0].term!r} puts almost no weight on values that it can take.")
+
+
+def _draw(parameter: Parameter, size: int, rng: np.random.Generator) -> np.ndarray:
+    prior = parameter.prior
+    if not isinstance(prior, Distribution) or "Flat" in prior.name:
+        raise MnarError(
+            f"The prior of {parameter.label!r} is flat, so it cannot be drawn from. Give it a proper one."
+        )
+    variable = getattr(pm, prior.name).dist(**dict(prior.arguments), size=size)
+    return pm.draw(variable, random_seed=rng, mode="FAST_COMPILE")

@@ -1,0 +1,1 @@
+"""Which unknowns are integrated out, at which nodes, and how accurately."""

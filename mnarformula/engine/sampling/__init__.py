@@ -1,0 +1,1 @@
+"""A log density to checked draws."""

@@ -1,0 +1,1 @@
+"""The response distributions, each written once for arrays and for traced vectors."""

@@ -1,0 +1,29 @@
+"""Find a family by its name."""
+
+from mnarformula.errors import MnarError
+from mnarformula.families.base import Family
+from mnarformula.families.continuous import CONTINUOUS
+from mnarformula.families.discrete import DISCRETE
+from mnarformula.families.links import LINKS
+from mnarformula.wording import nearest
+
+FAMILIES: dict[str, type[Family]] = {family.name: family for family in (*CONTINUOUS, *DISCRETE)}
+
+
+def covariate_family(name: str) -> Family:
+    """Look up a covariate's family. Gamma takes the log link, which keeps every imputed mean positive."""
+    family = get_family(name)
+    return get_family(name, "log") if family.link.name == "inverse" else family
+
+
+def get_family(name: str, link: str | None = None) -> Family:
+    """Look up a family by Bambi's name, with the given link or Bambi's default."""
+    if not isinstance(name, str) or name not in FAMILIES:
+        aliases = {"normal": "gaussian", "student": "t", "studentt": "t", "logistic": "bernoulli"}
+        near = nearest(name, [*FAMILIES, *aliases])
+        hint = f" Did you mean {aliases.get(near, near)!r}?" if near else ""
+        raise MnarError(f"Unknown family {name!r}.{hint} The families are {', '.join(FAMILIES)}.")
+    family = FAMILIES[name]
+    if link is not None and link not in family.links:
+        raise MnarError(f"The {name} family cannot take the link {link!r}. Use {' or '.join(family.links)}.")
+    return family(LINKS[link or family.links[0]])

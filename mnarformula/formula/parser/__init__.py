@@ -1,0 +1,1 @@
+"""Formula text to a checked syntax tree. Nothing here needs data."""

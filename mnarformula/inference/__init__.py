@@ -1,1 +1,0 @@
-"""A log density to checked posterior draws."""

@@ -1,0 +1,101 @@
+"""A check of fit for each sub-model, on the completed data (Gelman and others, 2005).
+
+In each draw, a sub-model's responses, observed and imputed, are set against a replicate from the same inputs.
+The observed values alone would not do: those who stay are no random sample, even under MAR.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from mnarformula.engine.posterior import Posterior
+from mnarformula.engine.summary import INTERVAL
+from mnarformula.results.evaluate import Rows, own_rows
+from mnarformula.results.forward import draw_rows
+from mnarformula.results.impute import level_names
+from mnarformula.results.latent_draws import random_stream, spread, states
+from mnarformula.spec.types import Spec, SubModel
+
+_BINS = 10
+
+
+def check_fit(spec: Spec, posterior: Posterior, count: int) -> pd.DataFrame:
+    """Tabulate posterior predictive checks; see `Fit.check`."""
+    rng = random_stream(posterior.seed, "check")
+    pairs = defaultdict(list)
+    for state in states(spec, posterior, spread(posterior, count), "checked data"):
+        for submodel in spec.interest_first:
+            view = Rows(spec, state, own_rows(spec, submodel))
+            if len(view.rows):
+                eta = view.eta(submodel)
+                both = np.stack([view.response(submodel), draw_rows(view, submodel, rng, eta=eta)])
+                for statistic, pair in _statistics(view, submodel, eta, both):
+                    pairs[submodel.name or submodel.response, statistic].append(pair)
+    lines = []
+    for key, parts in pairs.items():
+        data, copy = np.concatenate(parts, axis=1)
+        p_value = np.mean((copy > data) + 0.5 * (copy == data))
+        lines.append((*key, data.mean(), copy.mean(), *np.quantile(copy, INTERVAL), p_value))
+    columns = ["submodel", "statistic", "data", "replicated", "lower", "upper", "p_value"]
+    return pd.DataFrame(lines, columns=columns).set_index(columns[:2])
+
+
+def _statistics(
+    view: Rows, submodel: SubModel, eta: list[np.ndarray], raw: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Measure the data and their replicate, which lie along the first axis of `raw`, in each draw."""
+    family, aux = submodel.family, view.aux(submodel)
+    names = level_names(view.spec, submodel)
+    if names is not None:
+        yield from _level_statistics(view, submodel, names, family.probabilities(eta, aux), raw)
+        return
+    location, scale = family.anchor(eta, aux)
+    residual = (submodel.to_line(raw) - location) / np.maximum(scale, np.finfo(float).tiny)
+    yield "mean residual", residual.mean(axis=-1)
+    yield "residual SD", residual.std(axis=-1)
+    if family.support == "count":
+        yield "share of zeros", (raw == 0).mean(axis=-1)
+    # Quantiles exist even where moments do not.
+    low, lower, middle, upper, high = np.quantile(residual, [0.025, 0.25, 0.5, 0.75, 0.975], axis=-1)
+    yield "residual skewness", _ratio(high + low - 2 * middle, high - low)
+    yield "residual tail weight", _ratio(high - low, upper - lower)
+    yield "largest residual", np.abs(residual).max(axis=-1)
+    yield "misfit along the predictor", _misfit(location, residual[..., None], np.ones((*view.shape, 1)))
+
+
+def _level_statistics(
+    view: Rows, submodel: SubModel, names: dict[float, object], chances: np.ndarray, raw: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
+    panel, events = view.spec.panel, raw[..., None] == np.array(list(names))
+    for place, name in list(enumerate(names.values()))[len(names) == 2 :]:
+        yield (
+            f"share {name if submodel.event in (None, 'reason') else submodel.event}",
+            events[..., place].mean(-1),
+        )
+    wave = panel.wave[view.rows]
+    if submodel.role == "missingness" and len(names) == 2 and np.ptp(wave):
+        for place in np.unique(wave):
+            yield (
+                f"share {submodel.event} at {panel.waves[place]}",
+                events[:, :, wave == place, 1].mean(axis=-1),
+            )
+    free = ~view.absorbed(submodel)[..., None]
+    excess, variance = (events - chances) * free, chances * (1 - chances) * free
+    yield "misfit along the predictor", _misfit(chances[..., 0], excess, variance)
+
+
+def _misfit(order_by: np.ndarray, excess: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Give a chi-square over tenths of the rows by their fitted values, with ties kept together."""
+    edges = np.quantile(order_by, np.arange(1, _BINS) / _BINS, axis=-1, keepdims=True)
+    tenth = (order_by > edges).sum(axis=0)
+    statistic = np.zeros(excess.shape[:2])
+    for place in range(_BINS):
+        inside = (tenth == place)[:, None] * 1.0
+        statistic += _ratio(np.square(inside @ excess), inside @ variance).mean(axis=(-2, -1))
+    return statistic
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return np.divide(above, below, out=np.zeros_like(above), where=below > 0)

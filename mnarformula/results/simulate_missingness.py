@@ -1,0 +1,140 @@
+"""Draw which values go missing, from the coarsest event down: drop-out, absent waves, single items.
+
+What no formula describes keeps the data's own pattern, which is ignorable because no drawn value affects it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mnarformula.data.ledger import Ledger
+from mnarformula.data.panel import Panel
+from mnarformula.engine.likelihood.unknowns import State
+from mnarformula.results.evaluate import Rows
+from mnarformula.results.forward import draw_rows
+from mnarformula.spec.types import Spec, SubModel
+
+
+@dataclass(frozen=True, eq=False)
+class Losses:
+    """What goes unseen in each draw.
+
+    Attributes
+    ----------
+    hidden : dict of str to ndarray of bool
+        For each variable that can go missing, draws by slots.
+    outcomes : dict of str to ndarray
+        For each missingness model by name, its indicator as draws by the panel's rows; NaN where not at risk.
+    """
+
+    hidden: dict[str, np.ndarray]
+    outcomes: dict[str, np.ndarray]
+
+
+def draw_losses(spec: Spec, ledger: Ledger, state: State, rng: np.random.Generator) -> Losses:
+    """Draw the missingness that a finished state leads to."""
+    panel, response, count = spec.panel, spec.interest.response, len(state.parameters)
+    models = spec.missingness
+    outcomes = {}
+    for submodel in models:
+        outcomes[submodel.name] = np.full((count, len(panel.person)), np.nan)
+        rows = eligible_rows(submodel)
+        outcomes[submodel.name][:, rows] = draw_rows(Rows(spec, state, rows), submodel, rng)
+
+    def lost(submodel: SubModel) -> np.ndarray:
+        return (outcomes[submodel.name] != submodel.responding) & ~np.isnan(outcomes[submodel.name])
+
+    def layer(event: str) -> tuple[np.ndarray, np.ndarray]:
+        covered, happens = (
+            np.zeros(len(panel.person), dtype=bool),
+            np.zeros((count, len(panel.person)), dtype=bool),
+        )
+        for submodel in (each for each in models if each.event == event):
+            covered[eligible_rows(submodel)] = True
+            happens |= lost(submodel)
+        return covered, happens
+
+    def spare(events: tuple[str, ...], rows: np.ndarray, subject: str | None = None) -> None:
+        for each in models:
+            varies = panel.variables[each.subject or response].varies_by == "row"
+            if each.event in events and varies and subject in (None, each.subject):
+                outcomes[each.name][rows] = np.nan
+
+    items = ("observed", "missing", "reason")
+    gone, later, last, was_gone = _dropout(panel, ledger.observed[response], *layer("dropout"))
+    spare(("dropout",), later)
+    spare(("present", *items), gone)
+    spare(("present", *items), last, response)
+    surveyed, absent = layer("present")
+    spare(items, absent)
+
+    hidden = {}
+    for name in _losable(spec, ledger, bool(surveyed.any())):
+        variable = panel.variables[name]
+        missing = np.tile(np.isnan(variable.values), (count, 1))
+        if variable.varies_by == "row":
+            modelled = np.zeros(len(panel.person), dtype=bool)
+            for submodel in (each for each in spec.submodels if each.response == name):
+                modelled[submodel.rows] = True
+            freed = modelled & (was_gone | (surveyed & ~ledger.present) | (last & (name == response)))
+            missing[:, variable.slot] &= ~freed
+        for submodel in (each for each in models if each.subject == name and each.event in items):
+            rows = eligible_rows(submodel)
+            missing[:, variable.slot[rows]] = lost(submodel)[:, rows]
+        if variable.varies_by == "row":
+            missing[:, variable.slot] |= absent | (gone & (modelled | (name == response)))
+        hidden[name] = missing
+    _keep_answered(spec, hidden, surveyed & ~absent & ~gone)
+    return Losses(hidden, outcomes)
+
+
+def eligible_rows(submodel: SubModel) -> np.ndarray:
+    """Give the rows that a missingness model can come to cover."""
+    return submodel.rows if submodel.eligible is None else submodel.eligible
+
+
+def _losable(spec: Spec, ledger: Ledger, whole_waves: bool) -> list[str]:
+    """List the variables with a sub-model and, if whole waves go missing, every other answer."""
+    names = [each.response for each in spec.submodels if each.role != "missingness"]
+    names += [each.subject for each in spec.submodels if each.subject is not None]
+    if whole_waves:
+        answers = (name for name in ledger.completion if name not in ledger.groups)
+        names += [name for name in answers if spec.panel.variables[name].varies_by == "row"]
+    return list(dict.fromkeys(names))
+
+
+def _dropout(
+    panel: Panel, seen: np.ndarray, covered: np.ndarray, leaves: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Turn a hazard's events on the `covered` rows into masks.
+
+    Returns
+    -------
+    gone, later, last : ndarray of bool
+        Draws by rows: from the first event on, after it, and the last scheduled wave before it.
+    was_gone : ndarray of bool
+        The rows of the final missing run in the data, for the people whom the hazard covers.
+    """
+    scheduled, rows = panel.wave >= 0, np.arange(len(panel.person))
+    followed = np.isin(panel.person, panel.person[covered])
+    final = panel.highest(rows, seen & scheduled)
+    was_gone = followed & scheduled & (rows > final[panel.person])
+    # Leaving at a wave that the hazard does not cover, such as the first, stays as it was.
+    left = was_gone & ((panel.previous < 0) | ~was_gone[panel.previous]) & ~covered
+    events = leaves | left
+    so_far = np.cumsum(events, axis=1)
+    so_far -= (so_far - events)[:, np.searchsorted(panel.person, panel.person)]
+    gone = so_far > 0
+    last = followed & scheduled & ~gone
+    following = np.flatnonzero(scheduled & (panel.previous >= 0))
+    last[:, panel.previous[following]] &= gone[:, following]
+    return gone, so_far - events > 0, last, was_gone
+
+
+def _keep_answered(spec: Spec, hidden: dict[str, np.ndarray], answered: np.ndarray) -> None:
+    """Reveal the ignorable gaps of an answered wave that would otherwise hold nothing, and so look absent."""
+    slots = {name: each.slot for name in hidden if (each := spec.panel.variables[name]).varies_by == "row"}
+    empty = answered & np.all([hidden[name][:, slot] for name, slot in slots.items()], axis=0)
+    described = {each.subject for each in spec.submodels if each.event not in ("dropout", "present")}
+    for name in slots.keys() - described:
+        hidden[name][:, slots[name]] &= ~empty

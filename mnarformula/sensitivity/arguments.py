@@ -1,0 +1,86 @@
+"""Check what a grid is asked to do, and lay it out as tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from mnarformula.errors import MnarError
+from mnarformula.results.quantities import Contrast, Mean, check_quantities, named
+from mnarformula.sensitivity.cells import Deltas, cell_table, starting_cells
+from mnarformula.sensitivity.default_range import cells_within, reach
+from mnarformula.sensitivity.runner import Runner
+from mnarformula.sensitivity.task import WHOLE_FIT, Task, derive_seed
+from mnarformula.spec.assumptions import mechanism
+
+if TYPE_CHECKING:
+    from mnarformula.model import Model
+
+# Keeps the seed of a preliminary fit apart from those of the cells.
+PRELIMINARY = (0, 0)
+
+
+def checked_cells(model: Model, deltas: Deltas | None) -> pd.DataFrame | None:
+    """Tabulate the cells that were asked for; None stands for the default ones."""
+    if not model.deltas:
+        raise MnarError(
+            "This model has no deltas to vary. Put the value that goes missing into a "
+            "missingness formula, as "
+            f'in missingness="observed ~ {model.spec.interest.response}", or use a PatternMixture.'
+        )
+    return None if deltas is None else cell_table(model.deltas, deltas)
+
+
+def coefficient_labels(model: Model) -> list[str]:
+    """List the coefficients of the model of interest that are not fixed."""
+    spec = model.spec
+    parameters = [spec.parameters[j] for each in spec.interest.predictors for j in each.coefficients]
+    return [parameter.label for parameter in parameters if not parameter.fixed]
+
+
+def checked_quantities(model: Model, quantities: Any) -> dict[str, Any]:
+    """Name the quantities, by default the coefficients, and refuse bad ones before any sampling."""
+    wanted = named(coefficient_labels(model) if quantities is None else quantities)
+    if not wanted:
+        raise MnarError("There is nothing to track. Pass `quantities`, such as {'mean': Mean()}.")
+    shifted = model.pattern_mixture is not None
+    if shifted and not any(isinstance(quantity, Mean | Contrast) for quantity in wanted.values()):
+        raise MnarError(
+            "Coefficients ignore a PatternMixture, so they would be the same in every cell. "
+            "Pass `quantities` that hold a Contrast or a Mean."
+        )
+    check_quantities(model.built, wanted)
+    return wanted
+
+
+def default_cells(model: Model, seed: int, runner: Runner) -> pd.DataFrame:
+    """Choose the cells from a preliminary fit with every delta at 0."""
+    task = Task(model.with_deltas(dict.fromkeys(model.deltas, 0.0)), {}, derive_seed(seed, *PRELIMINARY))
+    (outcome,) = runner.run([task], "Range of deltas")
+    if outcome.posterior is None:
+        raise MnarError(f"The model could not be fitted with its deltas at 0. {' '.join(outcome.problems)}")
+    return cells_within(reach(task.model.built, outcome.posterior))
+
+
+def cell_tasks(model: Model, cells: pd.DataFrame, quantities: Mapping[str, Any], seed: int) -> list[Task]:
+    """Make one task a cell, after the single fit that a pattern mixture's cells share."""
+    models = [model.with_deltas(values) for values in cells.to_dict("records")]
+    if model.pattern_mixture is not None:
+        shared = Task(model, quantities, derive_seed(seed, *PRELIMINARY), WHOLE_FIT)
+        return [shared, *(Task(each, quantities, seed, after=0, shares_posterior=True) for each in models)]
+    return [
+        Task(models[cell], quantities, derive_seed(seed, cell), after=start)
+        for cell, start in enumerate(starting_cells(cells))
+    ]
+
+
+def name_of_zero(model: Model, labels: Sequence[str]) -> str:
+    """Name the cell whose deltas are all 0, which is MAR only if nothing else depends on an unseen value."""
+    zeros = dict.fromkeys(labels, 0.0)
+    if (mixture := model.pattern_mixture) is not None:
+        return (
+            "MAR" if mixture.strategy == "mar" and not any((mixture.shifts | zeros).values()) else "no shift"
+        )
+    return "MAR" if mechanism(model.spec.fixing(zeros)).kind == "MAR" else "deltas at 0"

@@ -1,0 +1,319 @@
+"""The parts of a joint model. Integer arrays named for parameters index `Spec.parameters`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from mnarformula.data.panel import Panel
+from mnarformula.families.base import Family
+from mnarformula.formula.refs import Ref, Values
+from mnarformula.formula.response import Transform
+from mnarformula.formula.terms import Term
+
+type Role = Literal["interest", "covariate", "missingness"]
+type Domain = Literal["real", "positive", "correlation"]
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A continuous PyMC distribution of one number, such as ``Normal`` with ``mu`` and ``sigma``."""
+
+    name: str
+    arguments: tuple[tuple[str, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One labelled number.
+
+    Attributes
+    ----------
+    label, term : str
+        Its own name, and the name under which `priors` reaches it together with its siblings.
+    prior : Distribution, float or None
+        A number fixes it. None means that a `Covariance` or a `JointPrior` holds its prior.
+    domain : str
+        The values that it can take, whatever its prior allows.
+    start, unit : float
+        A rough guess, and the size of a large change in a real parameter; both follow the data's units.
+        An intercept's guess is for centred predictors.
+    centred : bool
+        For an intercept: whether its prior is for centred predictors.
+    """
+
+    label: str
+    term: str
+    prior: Distribution | float | None
+    domain: Domain = "real"
+    start: float = 0.0
+    unit: float = 1.0
+    centred: bool = False
+
+    @property
+    def fixed(self) -> bool:
+        """Whether it is held at one value."""
+        return isinstance(self.prior, float)
+
+
+@dataclass(frozen=True, eq=False)
+class JointPrior:
+    """A multivariate normal prior on several coefficients, intercepts uncentred."""
+
+    parameters: np.ndarray
+    mean: np.ndarray
+    covariance: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """Standard deviations, and their correlations in the order of ``np.tril_indices(n, -1)``.
+
+    The correlations are all fixed, or all free under an LKJ prior with concentration `eta`.
+    A lone correlation may have a prior of its own instead.
+    """
+
+    sd: np.ndarray
+    correlation: np.ndarray
+    eta: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class GroupEffects:
+    """All the normal effects of one predictor that vary by one factor.
+
+    Attributes
+    ----------
+    factor : str
+        Such as ``id`` or ``school:class``.
+    levels : tuple
+        The groups' names.
+    index : ndarray of int
+        The group of every row of the panel; -1 only on rows outside the sub-model.
+    terms : tuple of Term
+        What the effects multiply.
+    labels : tuple of str
+        One for each column of `terms`, with the sub-model's prefix, such as ``1|id``. No two in a spec agree.
+    blocks : tuple of Covariance
+        Consecutive runs of those columns, correlated within a run and independent between runs.
+    columns : tuple of str
+        The variables whose combinations make up `factor`.
+    """
+
+    factor: str
+    levels: tuple
+    index: np.ndarray
+    terms: tuple[Term, ...]
+    labels: tuple[str, ...]
+    blocks: tuple[Covariance, ...]
+    columns: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """A linear predictor.
+
+    Attributes
+    ----------
+    terms : tuple of Term
+        The common terms; the intercept, if any, is the first.
+    coefficients : ndarray of int
+        One parameter for each column of `terms`.
+    centres : ndarray of float
+        Each column's mean over its observed values, and 0 for the intercept.
+    offsets : tuple of Term
+        One-column terms whose coefficient is 1.
+    """
+
+    terms: tuple[Term, ...]
+    coefficients: np.ndarray
+    centres: np.ndarray
+    groups: tuple[GroupEffects, ...] = ()
+    offsets: tuple[Term, ...] = ()
+
+    @property
+    def has_intercept(self) -> bool:
+        """Whether the first column is the intercept."""
+        return bool(self.terms) and self.terms[0].name == "Intercept"
+
+    @property
+    def all_terms(self) -> tuple[Term, ...]:
+        """Its common terms, its offsets, and the terms of its group effects."""
+        return (*self.terms, *self.offsets, *(term for group in self.groups for term in group.terms))
+
+    @property
+    def refs(self) -> frozenset[Ref]:
+        """Everything that its columns read."""
+        return frozenset(ref for term in self.all_terms for ref in term.refs)
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """The correlation of a person's residuals.
+
+    For ``unstructured``, `covariance` has one scale a wave, and the sub-model has no ``sigma`` of its own.
+    For ``ar1`` and ``cs`` it has no scale and one correlation, which has its own prior.
+    """
+
+    kind: Literal["unstructured", "ar1", "cs"]
+    covariance: Covariance
+
+
+@dataclass(frozen=True, eq=False)
+class SubModel:
+    """A response, a family and linear predictors: the model of interest, of a covariate or of missingness.
+
+    Attributes
+    ----------
+    name : str
+        The prefix of its labels; empty for the model of interest.
+    formula : str
+        For display.
+    response : str
+        A variable of the panel. A missingness model's is a derived indicator, known on all its rows.
+    rows : ndarray of int
+        The rows that it covers, in increasing order, each with a different slot of the response.
+    predictors : tuple of Predictor
+        One; or for the categorical family, one for each level after the reference.
+    auxiliary : mapping of str to ndarray of int
+        The family's other parameters: one each, except for the increasing ``threshold``.
+    log_sigma : Predictor or None
+        Takes the place of the auxiliary ``sigma``.
+    trials : ndarray or None
+        For the binomial family, the number of trials on every row of the panel.
+    absorbing : int or None
+        The code of a level that nobody leaves: a row whose previous value is that level has it for certain.
+    subject : str or None
+        For a missingness model, the variable whose absence it describes.
+    event : str or None
+        For a missingness model, its kind: observed, missing, dropout, present or reason.
+    automatic : bool
+        Whether it is a covariate model that the user did not write.
+    eligible : ndarray of int or None
+        For a missingness model, the rows that it would cover if nobody had yet left or been absent.
+    """
+
+    name: str
+    role: Role
+    formula: str
+    response: str
+    transform: Transform
+    family: Family
+    rows: np.ndarray
+    predictors: tuple[Predictor, ...]
+    auxiliary: Mapping[str, np.ndarray] = field(default_factory=dict)
+    log_sigma: Predictor | None = None
+    trials: np.ndarray | None = None
+    absorbing: int | None = None
+    residuals: Residuals | None = None
+    subject: str | None = None
+    event: str | None = None
+    automatic: bool = False
+    eligible: np.ndarray | None = None
+
+    @property
+    def all_predictors(self) -> tuple[Predictor, ...]:
+        """`predictors`, and then `log_sigma` if there is one."""
+        return self.predictors if self.log_sigma is None else (*self.predictors, self.log_sigma)
+
+    @property
+    def groups(self) -> tuple[GroupEffects, ...]:
+        """The group effects of all its predictors."""
+        return tuple(group for predictor in self.all_predictors for group in predictor.groups)
+
+    @property
+    def parameters(self) -> list[int]:
+        """The numbers of all its parameters."""
+        covariances = [block for group in self.groups for block in group.blocks]
+        covariances += [] if self.residuals is None else [self.residuals.covariance]
+        runs = [predictor.coefficients for predictor in self.all_predictors] + list(self.auxiliary.values())
+        runs += [run for covariance in covariances for run in (covariance.sd, covariance.correlation)]
+        return [int(number) for run in runs for number in run]
+
+    @property
+    def responding(self) -> float:
+        """For a missingness model, the value of its indicator that means a response."""
+        return float(self.event in ("observed", "present"))
+
+    def to_line(self, raw: Values) -> Values:
+        """Take raw values to the scale on which the family's density is written."""
+        return self.family.line.forward(self.transform.forward(raw))
+
+    def to_raw(self, line: Values) -> Values:
+        """Undo `to_line`."""
+        return self.transform.inverse(self.family.line.inverse(line))
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """A whole joint model.
+
+    Every missing slot that a sub-model reads is the response of exactly one row of one sub-model, and no
+    such row reads a lag that lies before the person's first row.
+
+    Attributes
+    ----------
+    submodels : tuple of SubModel
+        Covariate models, then the model of interest, then missingness models. Within a wave, each reads
+        only complete variables and the responses of those before it.
+    deltas : tuple of str
+        The labels of the coefficients that make the missingness not at random.
+    """
+
+    panel: Panel
+    submodels: tuple[SubModel, ...]
+    parameters: tuple[Parameter, ...]
+    deltas: tuple[str, ...] = ()
+    joint_priors: tuple[JointPrior, ...] = ()
+
+    @property
+    def interest(self) -> SubModel:
+        """The model of interest."""
+        return next(submodel for submodel in self.submodels if submodel.role == "interest")
+
+    @property
+    def missingness(self) -> tuple[SubModel, ...]:
+        """The missingness models."""
+        return tuple(submodel for submodel in self.submodels if submodel.role == "missingness")
+
+    @property
+    def interest_first(self) -> tuple[SubModel, ...]:
+        """The sub-models in the order in which they are shown."""
+        return tuple(sorted(self.submodels, key=lambda submodel: submodel.role != "interest"))
+
+    @property
+    def groups(self) -> tuple[GroupEffects, ...]:
+        """The group effects of all the sub-models."""
+        return tuple(group for submodel in self.submodels for group in submodel.groups)
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        """Each label's place in `parameters`."""
+        return {parameter.label: place for place, parameter in enumerate(self.parameters)}
+
+    @property
+    def delta_places(self) -> list[int]:
+        """The deltas' places in `parameters`."""
+        return [self.position[label] for label in self.deltas]
+
+    def parameter(self, label: str) -> Parameter:
+        """Find a parameter by its exact label."""
+        return self.parameters[self.position[label]]
+
+    def responses(self, submodel: SubModel) -> np.ndarray:
+        """Give a sub-model's raw response on each of its rows; NaN where it is missing."""
+        return self.panel.variables[submodel.response].by_row[submodel.rows]
+
+    def fixing(self, values: Mapping[str, float]) -> Spec:
+        """Hold some parameters at the given values; a joint prior is conditioned on them."""
+        parameters = tuple(
+            replace(parameter, prior=float(values[parameter.label]))
+            if parameter.label in values
+            else parameter
+            for parameter in self.parameters
+        )
+        return replace(self, parameters=parameters)

@@ -1,1 +1,0 @@
-"""Timings beside hand-written peers. Run ``python -m tests.benchmarks --help``."""

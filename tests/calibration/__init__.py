@@ -1,1 +1,0 @@
-"""Simulation-based calibration of the default fit: ``python -m tests.calibration``."""

@@ -1,0 +1,1 @@
+"""Benchmarks and studies of correctness, each with a command of its own."""

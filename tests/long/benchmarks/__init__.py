@@ -1,0 +1,1 @@
+"""Timings beside hand-written peers. Run ``python -m tests.long.benchmarks --help``."""

@@ -1,0 +1,1 @@
+"""Simulation-based calibration of the default fit: ``python -m tests.long.calibration``."""
