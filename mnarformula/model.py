@@ -62,6 +62,9 @@ class Model:
         Why values are missing, such as ``"observed ~ y + x"``. Without it the model assumes MAR.
     impute : str, Impute or list of them, optional
         Models of incomplete covariates, in place of the automatic ones.
+    auxiliary : str, Impute or list of them, optional
+        Variables that inform the imputations without entering the model of interest, as names or formulas.
+        By default each is regressed on the response, the covariates and the earlier ones.
     id, time : str, optional
         The columns that hold the person and the wave. With both, an absent wave counts as missing.
     waves : sequence, optional
@@ -107,6 +110,7 @@ class Model:
         *,
         missingness: str | Missingness | Sequence[str | Missingness] | PatternMixture | None = None,
         impute: str | Impute | Sequence[str | Impute] | None = None,
+        auxiliary: str | Impute | Sequence[str | Impute] | None = None,
         id: str | None = None,
         time: str | None = None,
         waves: Iterable[Any] | None = None,
@@ -189,15 +193,28 @@ class Model:
         """
         return self._built.deltas
 
+    @property
+    def auxiliaries(self) -> list[str]:
+        """The auxiliary variables: those listed, and those that only a formula without deltas names."""
+        return list(self._built.roles.auxiliaries)
+
+    @property
+    def exclusion_restrictions(self) -> list[str]:
+        """The variables that only a missingness formula with deltas names.
+
+        Each is assumed unrelated to the response given the covariates, unless `auxiliary` lists it.
+        """
+        return list(self._built.roles.exclusions)
+
     def update(self, **changes: Any) -> Self:
         """Make a new model with some arguments changed.
 
         `priors` are merged with this model's, and an entry of None goes back to the default. Inherited
         `priors`, `impute` and `fill` entries that no longer apply are dropped. A new `family` starts from its
-        default link. ``update(missingness=None)`` is the MAR model.
+        default link. ``update(missingness=None)`` is the MAR model, with the same `auxiliaries`.
         """
         parent = replace(self.definition, missingness=self._missingness)
-        return self.from_definition(*updates.updated(parent, changes))
+        return self.from_definition(*updates.updated(self._built, parent, changes))
 
     def with_deltas(self, values: Mapping[str, float]) -> Self:
         """Fix some of `deltas` by their exact labels. Unlike `update`, it does not reread the data."""

@@ -83,6 +83,18 @@ class Panel:
         """Find the row that `ref` reads from each of `rows`; -1 if it lies before the person's first."""
         if ref.first:
             return self.first[rows]
+        if ref.wave >= 0 or ref.lag < 0:
+            scheduled = np.flatnonzero(self.wave >= 0)
+            first = self.first[rows]
+            # An unscheduled visit counts as the wave before it.
+            place = np.searchsorted(scheduled, first)
+            latest = np.searchsorted(self.person[scheduled], self.person[rows], side="right") - 1
+            if ref.lag < 0:
+                wanted = np.searchsorted(scheduled, rows, side="right") - 1 - ref.lag
+            else:
+                wanted = place + ref.wave - self.wave[first]
+            found = scheduled[np.minimum(np.maximum(wanted, place), latest)]
+            return np.where(self.wave[first] >= 0, found, first)
         for _ in range(ref.lag):
             rows = np.where(rows < 0, -1, self.previous[rows])
         return rows

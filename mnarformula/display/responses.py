@@ -79,4 +79,4 @@ def mean_symbol(submodel: SubModel) -> Literal["μ", "π", "q", "p"]:
     """Give the letter for a sub-model's mean, in both the graph and the equations."""
     if kind_of(submodel) == "number":
         return "μ"
-    return "π" if submodel.role == "interest" else "q" if submodel.role == "covariate" else "p"
+    return {"interest": "π", "covariate": "q", "auxiliary": "a", "missingness": "p"}[submodel.role]

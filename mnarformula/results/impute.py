@@ -61,7 +61,10 @@ def draw_gaps(
     """Draw the missing cells of some columns (or all), the response first, with no more than `most` draws."""
     spec, owners = built.spec, {}
     slots: dict[str, np.ndarray] = {}
-    for submodel in (spec.interest, *(each for each in spec.submodels if each.role == "covariate")):
+    for submodel in (
+        spec.interest,
+        *(each for each in spec.submodels if each.role in ("covariate", "auxiliary")),
+    ):
         name, variable = submodel.response, spec.panel.variables[submodel.response]
         covered = variable.slot[own_rows(spec, submodel)]
         # Gaps that an absorbing level settles hold a value already, but the user never saw one.

@@ -25,12 +25,14 @@ MOST_REFITS = 10
 # The variance of a bridged log density is at most about the inverse of the overlap, in draws.
 LEAST_OVERLAP = 10
 
-JOINT: Roles = ("covariate", "interest", "missingness")
-# Each part is the density of the data of the first roles, given those of the second.
+VALUES: Roles = ("covariate", "interest", "auxiliary")
+JOINT: Roles = (*VALUES, "missingness")
+# Each part is the density of the data of the first roles, given those of the second. Auxiliary variables
+# count with the response, since without them the observed responses are a selected sample.
 PARTS: dict[str, tuple[Roles, Roles]] = {
     "joint": (JOINT, ()),
-    "response": (("covariate", "interest"), ("covariate",)),
-    "missingness": (JOINT, ("covariate", "interest")),
+    "response": (VALUES, ("covariate",)),
+    "missingness": (JOINT, VALUES),
 }
 
 

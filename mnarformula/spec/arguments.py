@@ -165,6 +165,14 @@ def _impute(value: Any, name: str) -> tuple[Impute, ...]:
     )
 
 
+def _auxiliary(value: Any, name: str) -> tuple[str | Impute, ...]:
+    entries = _listed(value)
+    for entry in entries:
+        if not isinstance(entry, str | Impute) or (isinstance(entry, str) and not entry.strip()):
+            raise _wrong(name, "a column's name, a formula, an Impute, or a list of them", entry)
+    return tuple(str(entry) if isinstance(entry, str) else _impute(entry, name)[0] for entry in entries)
+
+
 def _waves(value: Any, name: str) -> tuple[Any, ...] | None:
     if value is None:
         return None
@@ -206,6 +214,7 @@ _READERS: dict[str, Any] = {
     "family": _text,
     "missingness": _missingness,
     "impute": _impute,
+    "auxiliary": _auxiliary,
     "id": _optional_text,
     "time": _optional_text,
     "waves": _waves,

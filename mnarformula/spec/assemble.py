@@ -9,7 +9,7 @@ import numpy as np
 from mnarformula.errors import MnarError
 from mnarformula.families.discrete import threshold_defaults
 from mnarformula.formula.refs import Ref
-from mnarformula.formula.terms import Design, GroupTerm, Term, level_label
+from mnarformula.formula.terms import Design, GroupTerm, level_label
 from mnarformula.limits import MAX_PARAMETERS
 from mnarformula.spec import checks
 from mnarformula.spec.columns import Columns, evaluate, moments, observed_on
@@ -24,6 +24,7 @@ from mnarformula.spec.defaults import (
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.groups import group_effects
 from mnarformula.spec.labels import indexed
+from mnarformula.spec.missingness import is_delta
 from mnarformula.spec.priors import Register
 from mnarformula.spec.residuals import correlated_residuals
 from mnarformula.spec.types import (
@@ -104,7 +105,7 @@ class Assembler:
         """Keep a covariate model's labels apart from those of columns such as ``bmi_age``."""
         labels = [*(label for term in draft.design.terms for label in term.labels), *draft.family.auxiliary]
         clash = any(f"{draft.name}_{label}" in self.register.position for label in labels)
-        return f"{draft.name}_model" if clash and draft.role == "covariate" else draft.name
+        return f"{draft.name}_model" if clash and draft.role in ("covariate", "auxiliary") else draft.name
 
     def _informative_rows(self, draft: Draft) -> np.ndarray:
         """Find the rows whose observed response says something about the parameters."""
@@ -154,10 +155,11 @@ class Assembler:
                 f"With {checks.where(draft)} the model has more than {MAX_PARAMETERS:,} parameters. Merge "
                 "the levels of large factors, or give `impute` shorter formulas."
             )
-        is_delta = np.array(
-            [self._is_delta(draft, term) for term in design.terms for _ in term.labels], dtype=bool
+        deltas = np.array(
+            [is_delta(self.model_frame, draft, term) for term in design.terms for _ in term.labels],
+            dtype=bool,
         )
-        defaults = {level: coefficient_defaults(columns, scale, is_delta) for level, scale in scales.items()}
+        defaults = {level: coefficient_defaults(columns, scale, deltas) for level, scale in scales.items()}
         numbers = np.zeros((len(columns.labels), len(scales)), dtype=int)
         names = [term.name for term in design.terms for _ in term.labels]
         for name, run in groupby(range(len(names)), names.__getitem__):
@@ -169,7 +171,7 @@ class Assembler:
             ]
             wildcard = "common" if not prefix and name != "Intercept" else ""
             numbers[places] = register.add(term, wildcard, centre_given=interest).reshape(len(places), -1)
-        self.deltas += [register.parameters[number].label for number in numbers[is_delta].ravel()]
+        self.deltas += [register.parameters[number].label for number in numbers[deltas].ravel()]
         if not draft.automatic:
             informed = np.isin(numbers, list(register.informed)).all(axis=1)
             checks.check_columns(self.model_frame, draft, columns, informed, draft.family.ordinal)
@@ -200,15 +202,6 @@ class Assembler:
             rough = [default.start for default in group_sd_defaults(columns, scale)]
             self._effects |= dict(zip(effects.labels, rough, strict=True))
         return effects
-
-    def _is_delta(self, draft: Draft, term: Term) -> bool:
-        if draft.subject is None:
-            return False
-        shared = self.model_frame.panel.variables[draft.subject].varies_by != "row"
-        return any(
-            ref.effect or (ref.name == draft.subject and (shared or ref == Ref(ref.name)))
-            for ref in term.refs
-        )
 
     def _thresholds(self, draft: Draft, prefix: str, w: np.ndarray) -> np.ndarray:
         levels = len(self.model_frame.panel.variables[draft.response].levels or ())

@@ -1,5 +1,6 @@
 """What a model assumes, in words and counts, for printouts and reports."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -92,6 +93,35 @@ def _unobserved(spec: Spec, submodel: SubModel, term: Term) -> str:
     return ", and ".join(parts) + f", in the term {term.name}" * bool(parts and not bare)
 
 
+def variable_assumptions(built: Built) -> list[str]:
+    """Say what is assumed of each variable that the model uses outside the model of interest."""
+    roles, response = built.roles, built.spec.interest.response
+    sentences = []
+    if roles.auxiliaries:
+        sentences.append(
+            f"{_are(roles.auxiliaries, 'an auxiliary variable', 'auxiliary variables')}, modelled given "
+            f"{response} and the covariates. Auxiliary variables inform the imputations, and do not change "
+            "what the coefficients of the model of interest mean."
+        )
+    if roles.exclusions:
+        sentences.append(
+            f"{_are(roles.exclusions, 'an exclusion restriction', 'exclusion restrictions')}: assumed "
+            f"unrelated to {response} given the covariates, and to bear only on whether values are missing."
+        )
+    if others := [name for name in roles.unrelated if name not in roles.exclusions]:
+        sentences.append(
+            f"{_are(others, 'assumed', 'assumed')} unrelated to {response} given the covariates of the model "
+            "of interest."
+        )
+    return sentences
+
+
+def _are(names: Sequence[str], singular: str, plural: str) -> str:
+    if len(names) == 1:
+        return f"{names[0]} is {singular}"
+    return f"{', '.join(names[:-1])} and {names[-1]} are {plural}"
+
+
 def row_counts(built: Built) -> dict[str, int]:
     """Count people, waves and rows by what became of them; counts that do not apply are left out."""
     panel, ledger = built.spec.panel, built.ledger
@@ -121,7 +151,8 @@ def title(submodel: SubModel) -> str:
     notes = ["first wave"] * submodel.name.startswith(f"{submodel.response}_first") + [
         "automatic"
     ] * submodel.automatic
-    return f"Covariate model: {submodel.response}" + (f" ({', '.join(notes)})" if notes else "")
+    kind = "Auxiliary variable" if submodel.role == "auxiliary" else "Covariate model"
+    return f"{kind}: {submodel.response}" + (f" ({', '.join(notes)})" if notes else "")
 
 
 def history_words(submodel: SubModel) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from mnarformula.formula.binding import Constants
 from mnarformula.formula.refs import Ref
 from mnarformula.spec.absorbing import absorbing_code, settle
 from mnarformula.spec.assemble import Assembler
+from mnarformula.spec.auxiliaries import draft_auxiliaries
 from mnarformula.spec.checks import check_response
 from mnarformula.spec.covariates import CovariateModels
 from mnarformula.spec.definition import Definition, PatternMixture
@@ -25,6 +26,7 @@ from mnarformula.spec.imputed_terms import check_imputed_terms
 from mnarformula.spec.interest import draft_interest
 from mnarformula.spec.missingness import draft_missingness
 from mnarformula.spec.priors import Register
+from mnarformula.spec.roles import Roles, assign_roles
 from mnarformula.spec.statements import Statements, read_statements
 from mnarformula.spec.types import Spec
 from mnarformula.wording import listing
@@ -53,6 +55,8 @@ class Built:
         The transform constants of the model of interest, as `Definition.constants` takes them.
     settled : mapping of str to ndarray
         For each covariate with an absorbing level, the missing slots whose value that level decides.
+    roles : Roles
+        Which variables are auxiliaries, and which are assumed unrelated to the response.
     """
 
     spec: Spec
@@ -61,6 +65,7 @@ class Built:
     columns: tuple[str, ...]
     constants: Mapping[str, Constants]
     settled: Mapping[str, np.ndarray] = field(default_factory=dict)
+    roles: Roles = field(default_factory=Roles)
 
     @property
     def pattern_mixture(self) -> PatternMixture | None:
@@ -94,17 +99,21 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
     check_response(model_frame, interest, statements.lower_bounds.get(interest.response))
     missingness, masks = draft_missingness(model_frame, statements.selections)
     _refuse_filled_deltas(model_frame, missingness, fill)
-    covariates = CovariateModels(model_frame, statements, [interest, *missingness]).draft()
-    for draft in covariates:
+    roles = assign_roles(model_frame, statements, interest, missingness)
+    auxiliaries = draft_auxiliaries(model_frame, statements, roles, interest)
+    covariates = CovariateModels(
+        model_frame, statements, roles, [interest, *auxiliaries, *missingness]
+    ).draft()
+    for draft in (*covariates, *auxiliaries):
         check_response(model_frame, draft, statements.lower_bounds.get(draft.response))
-    check_imputed_terms(model_frame, [*covariates, interest, *missingness])
+    check_imputed_terms(model_frame, [*covariates, interest, *auxiliaries, *missingness])
     if definition.pattern_mixture is not None:
         _check_pattern_mixture(model_frame, definition.pattern_mixture, interest)
 
     register = Register(definition.priors, inherited.priors)
     assembler = Assembler(model_frame, register)
     main = assembler.submodel(interest, definition.residuals)
-    after = [assembler.submodel(draft) for draft in missingness]
+    after = [assembler.submodel(draft) for draft in (*auxiliaries, *missingness)]
     before = [assembler.submodel(draft) for draft in covariates]
     if outdated := register.outdated():
         priors = {key: entry for key, entry in definition.priors.items() if key not in outdated}
@@ -115,7 +124,9 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
         definition,
         priors=register.applied(),
         fill=fill,
-        impute=tuple(each.given for each in statements.imputations),
+        impute=tuple(
+            each.given for each in statements.imputations if each.name not in statements.auxiliaries
+        ),
         missingness=definition.pattern_mixture
         or tuple(replace(given, rows=mask) for given, mask in zip(definition.selection, masks, strict=True)),
     )
@@ -128,7 +139,7 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
     )
     constants = dict(zip(("mean", "sigma"), (design.constants for design in interest.designs), strict=False))
     constants["response"] = interest.transform.constants
-    return Built(spec, model_frame.ledger, applied, columns, constants, settled)
+    return Built(spec, model_frame.ledger, applied, columns, constants, settled, roles)
 
 
 def _model_frame(statements: Statements, family: Family, fill: Mapping[str, str]) -> ModelFrame:

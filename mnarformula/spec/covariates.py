@@ -17,6 +17,7 @@ from mnarformula.spec.automatic import automatic_design
 from mnarformula.spec.covariate_types import CovariateType, binary_transform, covariate_type
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.interest import require_order
+from mnarformula.spec.roles import Roles
 from mnarformula.spec.statements import Imputation, Statements
 
 # The fewest observed values from which a first-wave or a transition model is made.
@@ -26,9 +27,12 @@ _FEWEST = 3
 class CovariateModels:
     """Drafts the covariate models that the other sub-models, and then these themselves, call for."""
 
-    def __init__(self, model_frame: ModelFrame, statements: Statements, others: Sequence[Draft]) -> None:
+    def __init__(
+        self, model_frame: ModelFrame, statements: Statements, roles: Roles, others: Sequence[Draft]
+    ) -> None:
         self.model_frame = model_frame
         self.statements = statements
+        self.roles = roles
         self.interest = others[0]
         self.drafts = list(others)
         self.given = {imputation.name: imputation for imputation in statements.imputations}
@@ -44,7 +48,7 @@ class CovariateModels:
         self.order = self._ordered(
             [
                 name
-                for name in statements.predictors
+                for name in roles.before_response
                 if name in self.given or (name not in fixed and np.isnan(variables[name].values).any())
             ]
         )
@@ -95,9 +99,9 @@ class CovariateModels:
                         visit(parent, [*path, name])
                 order.append(name)
 
-        def priority(name: str) -> tuple[bool, int]:
+        def priority(name: str) -> tuple[bool, bool, int]:
             slots = np.count_nonzero(np.bincount(variables[name].slot[own]))
-            return bool(self._gaps(name)[own].any()), int(slots)
+            return name in self.roles.outside, bool(self._gaps(name)[own].any()), int(slots)
 
         for name in sorted(names, key=priority):
             visit(name, [])
@@ -203,7 +207,7 @@ class CovariateModels:
                 else transform.text
             )
         place = self.order.index(name) if name in self.order else len(self.order)
-        usable = [other for other in self.types if other not in self.order[place:]]
+        usable = [other for other in self.roles.may_predict(name) if other not in self.order[place:]]
         predictors = {
             other: self.types[other].predictor for other in usable if other != model_frame.ledger.id
         }

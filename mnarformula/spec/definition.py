@@ -42,12 +42,12 @@ class Missingness:
 
 @dataclass(frozen=True, eq=False)
 class Impute:
-    """A model of an incomplete covariate, in place of the automatic one.
+    """A model of an incomplete covariate or of an auxiliary variable, in place of the automatic one.
 
     Parameters
     ----------
     formula : str
-        The covariate is on the left. For one that changes over time, the formula covers the waves
+        The variable is on the left. For a covariate that changes over time, the formula covers the waves
         after the first.
     family : str, optional
         By default it follows the covariate's type.
@@ -190,9 +190,14 @@ class Definition:
         The model of interest, and the formula for its ``sigma`` if there is one.
     missingness : tuple of Missingness, or PatternMixture
         Empty under MAR.
+    auxiliary : tuple of str or Impute
+        Names, and models written out.
     constants : mapping
         Transform constants to use instead of working them out from `data`, by the part of the model of
         interest that they belong to. Only a complete-case model has any.
+    defaults_version : int
+        The version of the file format whose defaults fill in what the arguments leave open. Only a model
+        from a version 1 file has 1.
     """
 
     formula: str
@@ -201,6 +206,7 @@ class Definition:
     sigma_formula: str | None = None
     missingness: tuple[Missingness, ...] | PatternMixture = ()
     impute: tuple[Impute, ...] = ()
+    auxiliary: tuple[str | Impute, ...] = ()
     id: str | None = None
     time: str | None = None
     waves: tuple[Any, ...] | None = None
@@ -212,6 +218,7 @@ class Definition:
     fill: Mapping[str, str] = field(default_factory=dict)
     extra_data: pd.DataFrame | None = None
     constants: Mapping[str, Any] = field(default_factory=dict)
+    defaults_version: int = 2
 
     @property
     def is_complete_cases(self) -> bool:

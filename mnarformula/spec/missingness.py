@@ -13,6 +13,7 @@ from mnarformula.errors import MnarError
 from mnarformula.families.lookup import get_family
 from mnarformula.formula.refs import Ref
 from mnarformula.formula.response import Transform
+from mnarformula.formula.terms import Term
 from mnarformula.spec.arguments import as_mask
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.statements import Selection
@@ -44,6 +45,16 @@ def draft_missingness(
         for selection, mask in zip(selections, masks, strict=True)
     ]
     return drafts, given
+
+
+def is_delta(model_frame: ModelFrame, draft: Draft, term: Term) -> bool:
+    """Whether a term holds the value whose absence `draft` describes, or a group effect."""
+    if draft.subject is None:
+        return False
+    shared = model_frame.panel.variables[draft.subject].varies_by != "row"
+    return any(
+        ref.effect or (ref.name == draft.subject and (shared or ref == Ref(ref.name))) for ref in term.refs
+    )
 
 
 def _losses(model_frame: ModelFrame, selection: Selection, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

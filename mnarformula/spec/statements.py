@@ -38,7 +38,7 @@ class Selection:
 
 @dataclass(frozen=True, eq=False)
 class Imputation:
-    """The user's formula for the covariate `name`."""
+    """The user's formula for the covariate or auxiliary variable `name`."""
 
     given: Impute
     formula: Formula
@@ -47,13 +47,25 @@ class Imputation:
 
 @dataclass(frozen=True, eq=False)
 class Statements:
-    """All of a model's formulas."""
+    """All of a model's formulas.
+
+    Attributes
+    ----------
+    imputations : tuple of Imputation
+        The formulas of `impute` that apply, and those of `auxiliary`.
+    auxiliaries : tuple of str
+        The variables that `auxiliary` lists, with or without a formula.
+    mentions : tuple of Formula
+        Its entries that are no formula, each as a right side, so that ``first(w)`` and ``C(w)`` work.
+    """
 
     definition: Definition
     main: Formula
     sigma: Formula | None
     selections: tuple[Selection, ...]
     imputations: tuple[Imputation, ...]
+    auxiliaries: tuple[str, ...] = ()
+    mentions: tuple[Formula, ...] = ()
 
     @property
     def response(self) -> str:
@@ -72,6 +84,7 @@ class Statements:
             *self.interest,
             *(each.formula for each in self.selections),
             *(each.formula for each in self.imputations),
+            *self.mentions,
         )
 
     def columns_of(self, formula: Formula) -> list[str]:
@@ -86,9 +99,9 @@ class Statements:
 
     @cached_property
     def predictors(self) -> list[str]:
-        """The covariates, those of the model of interest first."""
+        """Every variable but the response, those of the model of interest first."""
         names = [name for formula in self.formulas for name in self.columns_of(formula)]
-        names += [selection.subject for selection in self.selections]
+        names += [*(selection.subject for selection in self.selections), *self.auxiliaries]
         return [name for name in _unique(names) if name != self.response]
 
     @property
@@ -146,10 +159,16 @@ def read_statements(definition: Definition, inherited_impute: bool) -> Statement
         )
 
     # An imputation formula applies if its covariate is in use, perhaps only by another such formula.
+    auxiliaries, written, mentions = _auxiliaries(definition, response)
     waiting = [_imputation(given) for given in definition.impute]
+    if not inherited_impute and (both := [each.name for each in waiting if each.name in auxiliaries]):
+        raise MnarError(
+            f"{both[0]!r} is an auxiliary variable, so give its formula in `auxiliary`, not `impute`."
+        )
+    waiting = [each for each in waiting if each.name not in auxiliaries]
     applying: list[Imputation] = []
     while True:
-        found = Statements(definition, main, sigma, selections, tuple(applying))
+        found = Statements(definition, main, sigma, selections, (*applying, *written), auxiliaries, mentions)
         reached = [each for each in waiting if each.name in found.predictors]
         if len(reached) == len(applying):
             break
@@ -200,11 +219,39 @@ def _selection(given: Missingness, definition: Definition, response: str) -> Sel
     return Selection(given, formula, event, argument, None, given.name or left.label)
 
 
-def _imputation(given: Impute) -> Imputation:
+def _auxiliaries(
+    definition: Definition, response: str
+) -> tuple[tuple[str, ...], list[Imputation], tuple[Formula, ...]]:
+    """Read `auxiliary` as its variables, the formulas among its entries, and the other entries."""
+    names: list[str] = []
+    written, mentions = [], []
+    for entry in definition.auxiliary:
+        is_column = isinstance(entry, str) and entry in definition.data.columns
+        if isinstance(entry, Impute) or ("~" in entry and not is_column):
+            written.append(_imputation(entry if isinstance(entry, Impute) else Impute(entry), "auxiliary"))
+            names.append(written[-1].name)
+            continue
+        if "(" not in entry and "+" not in entry and "`" not in entry:
+            require_columns(definition.data, [entry])
+        mentions.append(parse(name_node(entry).text if is_column else entry))
+        if mentions[-1].groups or not mentions[-1].names:
+            raise MnarError(
+                f"`auxiliary` takes a column's name or a formula with a ~, and {entry!r} is neither."
+            )
+        names += mentions[-1].names
+    for name in names:
+        if name == response:
+            raise MnarError(f"{name!r} is the response, so it cannot be an auxiliary variable too.")
+        if names.count(name) > 1:
+            raise MnarError(f"`auxiliary` lists {name!r} twice. Keep one.")
+    return tuple(names), written, tuple(mentions)
+
+
+def _imputation(given: Impute, argument: str = "impute") -> Imputation:
     formula = parse(given.formula)
     if len(formula.left_names) != 1 or formula.success is not None:
         raise MnarError(
-            f"An `impute` formula has one covariate on its left, as in 'x ~ z'. This one is {formula.text!r}."
+            f"An `{argument}` formula has one variable on its left, as in 'x ~ z'. This one is {formula.text!r}."
         )
     return Imputation(given, formula, formula.left_names[0])
 
@@ -214,7 +261,10 @@ def _refuse_idle(imputation: Imputation, statements: Statements) -> None:
     require_columns(statements.definition.data, [name])
     if name == statements.response:
         raise MnarError(f"`impute` is for covariates. The response {name!r} is imputed by the main formula.")
-    raise MnarError(f"`impute` has a formula for {name!r}, but no other formula uses it as a covariate.")
+    raise MnarError(
+        f"`impute` has a formula for {name!r}, but no other formula uses it as a covariate. To let it inform "
+        "the imputations, list it in `auxiliary`."
+    )
 
 
 def _require_panel(statements: Statements) -> None:

@@ -15,7 +15,7 @@ from mnarformula.formula.refs import Ref, Values
 from mnarformula.formula.response import Transform
 from mnarformula.formula.terms import Term
 
-type Role = Literal["interest", "covariate", "missingness"]
+type Role = Literal["interest", "covariate", "auxiliary", "missingness"]
 type Domain = Literal["real", "positive", "correlation"]
 
 
@@ -165,7 +165,7 @@ class Residuals:
 
 @dataclass(frozen=True, eq=False)
 class SubModel:
-    """A response, a family and linear predictors: the model of interest, of a covariate or of missingness.
+    """A response, a family and linear predictors: one regression of the joint model.
 
     Attributes
     ----------
@@ -192,7 +192,7 @@ class SubModel:
     event : str or None
         For a missingness model, its kind: observed, missing, dropout, present or reason.
     automatic : bool
-        Whether it is a covariate model that the user did not write.
+        Whether it is a model of a covariate or an auxiliary variable that the user did not write.
     eligible : ndarray of int or None
         For a missingness model, the rows that it would cover if nobody had yet left or been absent.
     """
@@ -258,8 +258,9 @@ class Spec:
     Attributes
     ----------
     submodels : tuple of SubModel
-        Covariate models, then the model of interest, then missingness models. Within a wave, each reads
-        only complete variables and the responses of those before it.
+        Covariate models, the model of interest, auxiliary variables' models, and then missingness models.
+        Within a wave, each reads only complete variables and the responses of those before it. An auxiliary
+        variable's model may also read the response and the covariates at later waves.
     deltas : tuple of str
         The labels of the coefficients that make the missingness not at random.
     """
@@ -274,6 +275,11 @@ class Spec:
     def interest(self) -> SubModel:
         """The model of interest."""
         return next(submodel for submodel in self.submodels if submodel.role == "interest")
+
+    @property
+    def auxiliaries(self) -> tuple[SubModel, ...]:
+        """The models of the auxiliary variables."""
+        return tuple(submodel for submodel in self.submodels if submodel.role == "auxiliary")
 
     @property
     def missingness(self) -> tuple[SubModel, ...]:

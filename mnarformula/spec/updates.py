@@ -1,26 +1,31 @@
 """Make one model from another: with some arguments changed, or on its complete cases."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mnarformula.data.restore import completed_frame
 from mnarformula.errors import MnarError, warn
 from mnarformula.formula.expressions import Indicators
+from mnarformula.formula.parser.syntax import name_node
 from mnarformula.formula.refs import Ref
 from mnarformula.inputs import is_finite
 from mnarformula.spec.arguments import as_fields
 from mnarformula.spec.build import Built, Inherited
 from mnarformula.spec.columns import observed_on
-from mnarformula.spec.definition import Definition, GivenPrior, PriorEntry
+from mnarformula.spec.definition import Definition, GivenPrior, Impute, PriorEntry
 from mnarformula.wording import listing, squeeze
 
 
-def updated(parent: Definition, changes: Mapping[str, Any]) -> tuple[Definition, Inherited]:
-    """Apply `changes`, named as `Model`'s arguments, and say what is inherited."""
+def updated(built: Built, parent: Definition, changes: Mapping[str, Any]) -> tuple[Definition, Inherited]:
+    """Apply `changes`, named as `Model`'s arguments, to the definition of `built`; say what is inherited."""
     fields = as_fields(changes)
+    if parent.selection and not replace(parent, **fields).selection:
+        # Gaps that are random given a variable are not so without it.
+        fields.setdefault("auxiliary", with_auxiliaries(built, built.roles.unasked))
     kept = dict(parent.priors)
     if (fields.get("residuals", parent.residuals) == "unstructured") != (parent.residuals == "unstructured"):
         # These keys stand for one number on one side, and for one a wave or pair of waves on the other.
@@ -41,6 +46,20 @@ def updated(parent: Definition, changes: Mapping[str, Any]) -> tuple[Definition,
     if "data" in fields:
         fields["constants"] = {}
     return replace(parent, **fields), Inherited(set(kept), "impute" not in changes, "fill" not in changes)
+
+
+def with_auxiliaries(built: Built, names: Sequence[str]) -> tuple[str | Impute, ...]:
+    """Give the `auxiliary` argument that lists some more of a model's variables, each read as it is now."""
+    entries = []
+    for name in names:
+        text = name_node(name).text
+        if name in built.ledger.first_wave_only:
+            text = f"first({text})"
+        is_factor = built.spec.panel.variables[name].levels is not None
+        if is_factor and pd.api.types.is_numeric_dtype(built.definition.data[name]):
+            text = f"C({text})"
+        entries.append(text)
+    return (*entries, *built.definition.auxiliary)
 
 
 def _is_by_label(entry: PriorEntry) -> bool:
@@ -114,7 +133,14 @@ def complete_cases(built: Built) -> tuple[Definition, Inherited]:
         for name in carried:
             data[name] = whole[name].array[positions]
     definition = replace(
-        parent, data=data, missingness=(), impute=(), fill={}, extra_data=None, constants=built.constants
+        parent,
+        data=data,
+        missingness=(),
+        impute=(),
+        auxiliary=(),
+        fill={},
+        extra_data=None,
+        constants=built.constants,
     )
     return definition, Inherited(set(parent.priors))
 

@@ -39,6 +39,10 @@ def model_record(model: Model) -> dict[str, Any]:
         "data": used(definition.data),
         "extra_data": used(definition.extra_data),
         "impute": tuple(replace(each, extra_data=used(each.extra_data)) for each in definition.impute),
+        "auxiliary": tuple(
+            each if isinstance(each, str) else replace(each, extra_data=used(each.extra_data))
+            for each in definition.auxiliary
+        ),
         "categorical": tuple(name for name in definition.categorical if name in model.columns),
     }
     return {
@@ -57,10 +61,16 @@ def model_from(record: dict[str, Any]) -> Model:
     arguments, priors = record["arguments"], record["priors"]
     frames = {name: frame(arguments[name]) for name in ("data", "extra_data")}
     impute = tuple(replace(each, extra_data=frame(each.extra_data)) for each in arguments["impute"])
+    auxiliary = tuple(
+        each if isinstance(each, str) else replace(each, extra_data=frame(each.extra_data))
+        for each in arguments.get("auxiliary", ())
+    )
     with warnings.catch_warnings():
         # Whatever was odd about the data was said when the model was first made.
         warnings.simplefilter("ignore", MnarWarning)
-        model = Model.from_definition(Definition(**arguments | frames | {"impute": impute}))
+        model = Model.from_definition(
+            Definition(**arguments | frames | {"impute": impute, "auxiliary": auxiliary})
+        )
     current = _resolved_priors(model.spec)
     if current.keys() != priors.keys() or len(model.spec.panel.person) != record["rows"]:
         changed = sorted(current.keys() ^ priors.keys())

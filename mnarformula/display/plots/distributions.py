@@ -175,7 +175,12 @@ class _Check:
 
     def draw(self, ax: Axes) -> dict[str, Any]:
         submodel, found = self.submodel, np.concatenate(self.parts, axis=1)
-        kind = {"interest": "model of interest", "covariate": "covariate model", "missingness": "missingness"}
+        kind = {
+            "interest": "model of interest",
+            "covariate": "covariate model",
+            "auxiliary": "auxiliary model",
+            "missingness": "missingness",
+        }
         ax.set_title(
             literal(": ".join(filter(None, (kind[submodel.role], submodel.name))), 36), size="medium"
         )

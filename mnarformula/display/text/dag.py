@@ -1,5 +1,6 @@
 """The joint model as a directed acyclic graph: what it holds, and its DOT source."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,11 +11,12 @@ from mnarformula.spec.types import Spec, SubModel
 
 RANDOM, INCOMPLETE, CONSTANT, LOGICAL = "#FFF3B0", "#F0A030", "#CFE6F7", "#C03A00"
 
-# Beyond this many, the covariate models share a box: each reads all those before it, so arrows would swarm.
-_MOST_COVARIATE_BOXES = 3
+# Beyond this many, the models of one role share a box: each reads all those before it, so arrows would swarm.
+_MOST_BOXES = 3
 _TITLES = {
     "covariate": "Covariate imputation model",
     "interest": "Model of interest",
+    "auxiliary": "Auxiliary variable model",
     "missingness": "Model of missingness",
 }
 _AUXILIARY = {"sigma": "σ", "nu": "ν", "alpha": "α", "kappa": "κ", "threshold": "τ"}
@@ -54,10 +56,10 @@ class Box:
 
 def boxes_of(spec: Spec) -> tuple[Box, ...]:
     """Group the sub-models into boxes, each after those that it depends on."""
-    imputed = {submodel.response for submodel in spec.submodels if submodel.role == "covariate"}
+    variables = Counter(role for role, _ in {(each.role, each.response) for each in spec.submodels})
     members: dict[tuple[str, str], list[SubModel]] = {}
     for submodel in spec.submodels:
-        merged = submodel.role == "covariate" and len(imputed) > _MOST_COVARIATE_BOXES
+        merged = submodel.role != "missingness" and variables[submodel.role] > _MOST_BOXES
         name = submodel.name if submodel.role == "missingness" else submodel.response
         members.setdefault((submodel.role, "" if merged else name), []).append(submodel)
     home = {
@@ -97,7 +99,7 @@ def _box(spec: Spec, group: Sequence[SubModel], place: int, home: dict[str, int]
         incomplete=role != "missingness"
         and any(np.isnan(spec.panel.variables[submodel.response].values).any() for submodel in group),
         covariates=tuple(dict.fromkeys(ref.name for ref in read if ref.name not in home)),
-        coefficients={"covariate": "φ", "interest": "β"}.get(
+        coefficients={"covariate": "φ", "interest": "β", "auxiliary": "ψ"}.get(
             role, "θ, δ" if labels & {*spec.deltas} else "θ"
         ),
         predictor=", ".join(dict.fromkeys(map(mean_symbol, group))),

@@ -12,6 +12,8 @@ from mnarformula.spec.types import Covariance, Distribution, GroupEffects, Predi
 
 _GREEK = ("mu", "sigma", "nu", "alpha", "beta", "kappa", "eta")
 _HINGE = re.compile(r"pw\(([^,:]+), ([-+.e\d]+)\)\[(<|>=)[-+.e\d]+\]")
+_TAGS = {"interest": "", "covariate": "^{x}", "auxiliary": "^{w}", "missingness": "^{m}"}
+_COEFFICIENTS = {"interest": r"\beta", "covariate": r"\phi", "auxiliary": r"\psi", "missingness": r"\theta"}
 _STRATEGIES = {
     "mar": "the mean under MAR",
     "jump": "the reference group's mean after drop-out",
@@ -21,7 +23,7 @@ _STRATEGIES = {
 
 
 def sections_of(spec: Spec, pattern_mixture: PatternMixture | None = None) -> list[Section]:
-    """Write out the model of interest, the covariate models and then the models of missingness."""
+    """Write out the model of interest, the models of the other variables, and then those of missingness."""
     sizes = Counter(submodel.role for submodel in spec.submodels)
     seen: Counter[str] = Counter()
     shared: dict[str, str] = {}
@@ -67,7 +69,7 @@ class _Writer:
         self.spec, self.submodel, self.mark, self.shared = spec, submodel, mark, shared
         self.row = "it" if len(spec.panel.waves) > 1 else "i"
         self.own = "i" if spec.panel.variables[submodel.response].varies_by == "person" else self.row
-        self.tag = mark or {"interest": "", "covariate": "^{x}", "missingness": "^{m}"}[submodel.role]
+        self.tag = mark or _TAGS[submodel.role]
         self.counts: Counter[str] = Counter()
         self.definitions: list[Line] = []
         self.priors: list[Line] = []
@@ -164,7 +166,7 @@ class _Writer:
             )
 
     def _sum(self, predictor: Predictor, letter: str = "") -> tuple[str, ...]:
-        letter = letter or {"interest": r"\beta", "covariate": r"\phi"}.get(self.submodel.role, r"\theta")
+        letter = letter or _COEFFICIENTS[self.submodel.role]
         labels = [label for term in predictor.terms for label in term.labels]
         pieces = []
         for label, parameter in zip(labels, predictor.coefficients, strict=True):

@@ -11,7 +11,7 @@ from mnarformula.formula.refs import Lookup, Ref
 from mnarformula.formula.terms import Term
 from mnarformula.spec.types import Predictor, Spec, SubModel
 
-ROLES = ("covariate", "interest", "missingness")
+ROLES = ("covariate", "interest", "auxiliary", "missingness")
 
 
 def incidence(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
