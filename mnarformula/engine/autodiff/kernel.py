@@ -14,6 +14,7 @@ import numpy as np
 from numba import njit
 
 from mnarformula.engine.autodiff import special as f
+from mnarformula.engine.autodiff.disk_cache import cached
 
 EXP, LOG, LOG1P, EXPM1, SQUARE, SQRT, RECIPROCAL, POSITIVE_PART, STEP, LOG_EXPIT, LOG_NDTR, GAMMALN = range(
     12
@@ -328,7 +329,7 @@ def _backward(
                     da[u] += scale * b[u]
 
 
-@njit(cache=True, nogil=True, **_options)
+@cached(njit, nogil=True, **_options)
 def replay(
     ops: np.ndarray,
     steps: np.ndarray,

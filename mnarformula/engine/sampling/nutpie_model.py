@@ -7,6 +7,7 @@ import numpy as np
 from numba import carray, cfunc, types
 from nutpie.compile_pymc import CompiledPyMCModel, address_as_void_pointer
 
+from mnarformula.engine.autodiff.disk_cache import cached
 from mnarformula.engine.autodiff.kernel import add_scaled, dot, replay
 from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.sampling.laplace import Metric
@@ -67,13 +68,10 @@ def _record(size: Any, expanded: Any, position: Any, out: Any, data: Any) -> int
 @cache
 def c_functions() -> tuple[Any, Any]:
     """Compile the two functions, or load them from the disk."""
-    size, doubles, options = (
-        types.uint64,
-        types.CPointer(types.double),
-        {"cache": True, "error_model": "numpy"},
-    )
-    logp = cfunc(types.int64(size, doubles, doubles, doubles, types.voidptr), **options)(_logp)
-    return logp, cfunc(types.int64(size, size, doubles, doubles, types.voidptr), **options)(_record)
+    size, doubles = types.uint64, types.CPointer(types.double)
+    logp = cached(cfunc, types.int64(size, doubles, doubles, doubles, types.voidptr), error_model="numpy")
+    record = cached(cfunc, types.int64(size, size, doubles, doubles, types.voidptr), error_model="numpy")
+    return logp(_logp), record(_record)
 
 
 class Bridge:
