@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -81,6 +82,26 @@ class Orthogonal:
         return polynomials[1:]
 
 
+def knots_fit(knots: Sequence[float], low: float, high: float, degree: int) -> bool:
+    """Whether inner knots lie strictly between the bounds, and none repeats enough to break the curve."""
+    repeats = max(Counter(knots).values(), default=0)
+    return low < high and repeats <= degree and all(low < knot < high for knot in knots)
+
+
+def quantile_knots(x: np.ndarray, count: int) -> list[float]:
+    """Put `count` knots at evenly spaced quantiles."""
+    return np.quantile(x, np.linspace(0, 1, count + 2)[1:-1]).tolist()
+
+
+def spread_knots(x: np.ndarray, count: int, low: float, high: float, degree: int) -> list[float]:
+    """Put knots at the quantiles of `x`; if ties spoil those, of its inner values, or of its distinct ones."""
+    inside = x[(low < x) & (x < high)]
+    for values in (x, inside, np.unique(np.r_[low, inside, high])):
+        if values.size and knots_fit(knots := quantile_knots(values, count), low, high, degree):
+            break
+    return knots
+
+
 @dataclass(frozen=True)
 class Spline:
     """B-splines, each written as the sum of its rises over the intervals between `breaks`.
@@ -92,7 +113,7 @@ class Spline:
     Attributes
     ----------
     starts : tuple of float
-        Each column's value at the lower bound.
+        Each column's value at the first break.
     rises : tuple
         For each column, pairs of an interval and the coefficients of its powers, highest first, down to 1.
     """
@@ -102,26 +123,40 @@ class Spline:
     rises: tuple[tuple[tuple[int, tuple[float, ...]], ...], ...]
 
     @classmethod
-    def through(cls, knots: Sequence[float], degree: int, intercept: bool) -> Spline:
-        """Build the basis for `knots`, which start and end with the bounds."""
-        padded = np.array([knots[0]] * degree + list(knots) + [knots[-1]] * degree)
-        unit = (padded - knots[0]) / (knots[-1] - knots[0])
-        size = len(unit) - degree - 1
-        basis = BSpline(unit, np.eye(size), degree)
-        edges = np.unique(unit)
-        taylor = np.stack(
+    def through(cls, knots: Sequence[float], degree: int, intercept: bool, natural: bool = False) -> Spline:
+        """Build the basis for `knots`, which start and end with the bounds.
+
+        A `natural` basis has no curvature at the bounds, and is straight beyond them.
+        """
+        width = knots[-1] - knots[0]
+        unit = (np.array([knots[0]] * degree + list(knots) + [knots[-1]] * degree) - knots[0]) / width
+        weights = np.eye(len(unit) - degree - 1)[:, 0 if intercept else 1 :]  # B-splines by columns
+        if natural:
+            curvature = BSpline(unit, weights, degree)([0.0, 1.0], nu=2)
+            weights = weights @ np.linalg.qr(curvature.T, mode="complete").Q[:, 2:]
+        basis = BSpline(unit, weights, degree)
+        edges, breaks, starts = np.unique(unit), np.unique(knots), basis(0.0)
+        taylor = np.stack(  # intervals by columns by powers
             [
                 basis(edges[:-1], nu=power) * np.diff(edges)[:, None] ** power / math.factorial(power)
                 for power in range(degree, 0, -1)
             ],
             axis=-1,
         )
-        kept = range(0 if intercept else 1, size)
+        if natural:
+            straight = np.zeros((2, *taylor.shape[1:]))
+            straight[..., -1] = basis([0.0, 1.0], nu=1)
+            taylor = np.concatenate([straight[:1], taylor, straight[1:]])
+            breaks, starts = np.r_[breaks[0] - width, breaks, breaks[-1] + width], starts - straight[0, :, -1]
         rises = tuple(
-            tuple((place, tuple(row.tolist())) for place, row in enumerate(taylor[:, column]) if row.any())
-            for column in kept
+            tuple(
+                (place, tuple(np.trim_zeros(row, "f").tolist()))
+                for place, row in enumerate(column)
+                if row.any()
+            )
+            for column in taylor.swapaxes(0, 1)
         )
-        return cls(tuple(np.unique(knots).tolist()), tuple(float(column == 0) for column in kept), rises)
+        return cls(tuple(breaks.tolist()), tuple(starts.tolist()), rises)
 
     def __call__(self, x: Values) -> list[Values]:
         """Give one column a B-spline."""

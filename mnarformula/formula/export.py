@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from formulae.transforms import TRANSFORMS
 
-from mnarformula.formula.bases import Segments
+from mnarformula.formula.bases import Segments, quantile_knots
 from mnarformula.formula.binding import Binder, Levels
-from mnarformula.formula.expressions import Apply, Columns, Constant, Expression, Factor
+from mnarformula.formula.expressions import Columns, Constant, Expression, Factor
+from mnarformula.formula.functions import ELEMENTWISE
 from mnarformula.formula.parser.algebra import Product
 from mnarformula.formula.parser.calls import constant, split_call
 from mnarformula.formula.parser.parse import BINOMIAL_SIDES, Formula
@@ -29,7 +30,6 @@ from mnarformula.formula.parser.tree import (
 )
 from mnarformula.formula.refs import Lookup
 from mnarformula.formula.response import bind_trials
-from mnarformula.formula.steps import Monotone
 
 
 @dataclass
@@ -125,16 +125,32 @@ class _Writer:
                 return None
             self.as_factor.add(variable.name)
             return f"C({self.part(variable)})"
-        if node.function == "pw":
+        module, _, name = node.function.rpartition(".")
+        if name == "pw":
             self.result.namespace["pw"] = _piecewise
-        elif isinstance(meaning, Apply) and isinstance(meaning.operation, Monotone):
-            self.result.namespace[meaning.operation.name] = meaning.operation
-        native = node.function in (*TRANSFORMS, *self.result.namespace, "abs")
-        if not native or not self._is_number(variable) or (node.function == "bs" and len(node.children) == 1):
+        elif module:
+            self.result.namespace[module] = np
+        elif name in ELEMENTWISE:
+            self.result.namespace[name] = getattr(np, name)
+        native = name in (*TRANSFORMS, *ELEMENTWISE, "pw")
+        if (
+            not native
+            or not self._is_number(variable)
+            or (name == "bs" and not self._is_bambis(node, meaning))
+        ):
             return None
         arguments = [self._argument(variable), *map(self._constant, node.arguments[1:])]
         arguments += [f"{key}={self._constant(value)}" for key, value in node.keywords]
         return f"{node.function}({', '.join(arguments)})"
+
+    def _is_bambis(self, node: Call, spline: Expression | Columns) -> bool:
+        """Tell whether Bambi would choose the same knots, as it does unless ties moved ours."""
+        assert isinstance(spline, Columns)
+        if len(node.children) == 1:
+            return False
+        inner = list(self.binder.constants[node.text][1:-1])
+        at_quantiles = inner == quantile_knots(self.binder.observe(spline.argument), len(inner))
+        return at_quantiles or "knots" in dict(node.keywords)
 
     def _is_number(self, node: Node) -> bool:
         meaning = self.binder.meaning(node)

@@ -7,7 +7,7 @@ name. `x` arrives as a number unless the function is registered with ``takes="an
 
 from __future__ import annotations
 
-from collections import Counter
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -15,7 +15,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mnarformula.formula.bases import Orthogonal, Powers, Segments, Spline
+from mnarformula.formula.bases import (
+    Orthogonal,
+    Powers,
+    Segments,
+    Spline,
+    knots_fit,
+    quantile_knots,
+    spread_knots,
+)
 from mnarformula.formula.expressions import Apply, Columns, Expression, Factor, Meaning, Misuse, Read
 from mnarformula.formula.refs import Ref, Values
 from mnarformula.formula.steps import LARGEST_EXPONENT, Affine, Monotone, capped, positive
@@ -121,6 +129,17 @@ _invertible(Monotone("sqrt", np.sqrt, _square, _sqrt_slope), lower=0.0, root=Tru
 _invertible(Monotone("cbrt", np.cbrt, _cube, _cbrt_slope), root=True)
 
 
+def _log_to_base(base: float) -> Function:
+    """Describe another log as a multiple of the natural one, so that a response's transform is seen as such."""
+    rescale = Affine(slope=1 / math.log(base))
+    return replace(
+        FUNCTIONS["log"], build=lambda context, x: Apply(rescale, (Apply(LOG, (x,), text="The log"),))
+    )
+
+
+FUNCTIONS.update(log2=_log_to_base(2), log10=_log_to_base(10))
+
+
 @_function("I", "offset")
 def _as_is(context: Context, x: Expression) -> Meaning:
     return x
@@ -129,6 +148,12 @@ def _as_is(context: Context, x: Expression) -> Meaning:
 @_function("abs")
 def _absolute(context: Context, x: Expression) -> Meaning:
     return Apply(np.abs, (x,), switch=_same)
+
+
+# NumPy's spellings, which Bambi's and patsy's users write. Labels keep them, as Bambi's do.
+ELEMENTWISE = ("log", "log2", "log10", "log1p", "exp", "sqrt", "cbrt", "abs")
+MODULES = ("np", "numpy", "math")
+FUNCTIONS.update({f"{module}.{name}": FUNCTIONS[name] for module in MODULES for name in ELEMENTWISE})
 
 
 @_function("center")
@@ -176,26 +201,53 @@ def _b_spline(
     lower_bound: Any = None,
     upper_bound: Any = None,
 ) -> Meaning:
-    degree, intercept = _whole(degree, "degree", 1, MAX_DEGREE), _flag(intercept, "intercept")
-    least = degree + intercept
+    degree = _whole(degree, "degree", 1, MAX_DEGREE)
+    return _spline(context, x, df, knots, degree, intercept, (lower_bound, upper_bound), natural=False)
+
+
+@_function("ns")
+def _natural_spline(
+    context: Context,
+    x: Expression,
+    df: Any = None,
+    knots: Any = None,
+    intercept: Any = False,
+    lower_bound: Any = None,
+    upper_bound: Any = None,
+) -> Meaning:
+    return _spline(context, x, df, knots, 3, intercept, (lower_bound, upper_bound), natural=True)
+
+
+def _spline(
+    context: Context,
+    x: Expression,
+    df: Any,
+    knots: Any,
+    degree: int,
+    intercept: Any,
+    bounds: tuple[Any, Any],
+    natural: bool,
+) -> Columns:
+    least = (1 if natural else degree) + _flag(intercept, "intercept")
     given = None if knots is None else sorted(_knots([knots]))
     count = len(given or ()) if df is None else _whole(df, "df", least, least + MAX_KNOTS) - least
     if given is not None and len(given) != count:
         raise Misuse(f"This df needs {count} knots, not {len(given)}. Give df or knots, not both.")
 
     def place_knots(seen: np.ndarray) -> list[float]:
-        inner = np.quantile(seen, np.linspace(0, 1, count + 2)[1:-1]).tolist() if given is None else given
-        low = seen.min() if lower_bound is None else _number(lower_bound, "lower_bound")
-        high = seen.max() if upper_bound is None else _number(upper_bound, "upper_bound")
-        repeats = max(Counter(inner).values(), default=0)
-        if low >= high or repeats > degree or not all(low < knot < high for knot in inner):
+        low = seen.min() if bounds[0] is None else _number(bounds[0], "lower_bound")
+        high = seen.max() if bounds[1] is None else _number(bounds[1], "upper_bound")
+        inner = spread_knots(seen, count, low, high, degree) if given is None else given
+        if not knots_fit(inner, low, high, degree):
             raise Misuse(
                 f"Its knots ({', '.join(f'{knot:g}' for knot in inner)}) must be spread strictly between "
                 f"the bounds, {low:g} and {high:g}. Use a smaller df, or give knots=c(...) in that range."
             )
+        if given is None and inner != quantile_knots(seen, count):
+            _require_distinct(seen, least + count + (not intercept), " Use a smaller df.")
         return [low, *inner, high]
 
-    spline = Spline.through(context.fix(x, place_knots), degree, intercept)
+    spline = Spline.through(context.fix(x, place_knots), degree, intercept, natural)
     return Columns(x, spline, _numbered(least + count))
 
 
@@ -299,6 +351,8 @@ def _knots(given: Iterable[Any]) -> tuple[float, ...]:
     return tuple(_number(knot, "A knot") + 0.0 for knot in flat)
 
 
-def _require_distinct(seen: np.ndarray, least: int) -> None:
+def _require_distinct(seen: np.ndarray, least: int, remedy: str = "") -> None:
     if (count := len(np.unique(seen))) < least:
-        raise Misuse(f"It needs at least {least} different observed values, and there are only {count}.")
+        raise Misuse(
+            f"It needs at least {least} different observed values, and there are only {count}.{remedy}"
+        )

@@ -38,12 +38,15 @@ class Term:
         What is multiplied; the last one's columns vary fastest.
     part_names : tuple of str
         What each part is called.
+    kept : tuple of int or None
+        The places of its columns among all the products, if some are left out.
     """
 
     name: str
     labels: tuple[str, ...]
     parts: tuple[Columns, ...] = field(default=(), repr=False)
     part_names: tuple[str, ...] = field(default=(), repr=False)
+    kept: tuple[int, ...] | None = field(default=None, repr=False)
 
     @cached_property
     def refs(self) -> frozenset[Ref]:
@@ -62,7 +65,17 @@ class Term:
         """Evaluate its columns. One that reads no variable is a plain number."""
         if not self.parts:
             return [1.0]
-        return [reduce(operator.mul, factors) for factors in product(*(part(lookup) for part in self.parts))]
+        products = list(product(*(part(lookup) for part in self.parts)))
+        places = range(len(products)) if self.kept is None else self.kept
+        return [reduce(operator.mul, products[place]) for place in places]
+
+    def without(self, labels: Collection[str]) -> Term:
+        """Leave out the columns that have any of `labels`."""
+        places = range(len(self.labels)) if self.kept is None else self.kept
+        kept = {label: place for label, place in zip(self.labels, places, strict=True) if label not in labels}
+        if len(kept) == len(self.labels):
+            return self
+        return replace(self, labels=tuple(kept), kept=tuple(kept.values()))
 
     def switches(self, lookup: Lookup) -> list[Values]:
         """Evaluate the expressions that are zero where a column has a kink or a jump."""

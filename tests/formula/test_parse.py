@@ -27,7 +27,7 @@ def terms(text):
         ("y ~ x.__class__()", "x.__class__()", "not a function"),
         ("y ~ a - eval('1')", "eval('1')", "not a function"),
         ("eval(y) ~ a", "eval(y) ~ a", "not a function"),
-        ("y ~ np.log(x)", "np.log(x)", "Did you mean 'log'"),
+        ("y ~ jnp.log(x)", "jnp.log(x)", "Did you mean 'log'"),
         ("y ~ sclae(x)", "sclae(x)", "Did you mean 'scale'"),
         ("y ~ log(x, 2)", "log(x, 2)", "do not fit log"),
         ("y ~ poly(x, degre=2)", "poly(x, degre=2)", "degre"),

@@ -53,6 +53,9 @@ def check(transform, function, raw):
         ("I((y^0.3 - 1) / 0.3)", lambda v: (v**0.3 - 1) / 0.3),
         ("I(0.5^y)", lambda v: 0.5**v),
         ("I(log(y) / log(10))", np.log10),
+        ("log10(y)", np.log10),
+        ("np.log2(y + 1)", lambda v: np.log2(v + 1)),
+        ("np.log(y)", np.log),
     ],
 )
 def test_forward_inverse_and_jacobian(left, function):

@@ -23,11 +23,12 @@ def _signature(function: str) -> inspect.Signature:
 def split_call(call: Call, source: Source) -> tuple[Node | None, list[Any], dict[str, Any]]:
     """Give a call's variable, if it takes one, and its constants by position and by name."""
     if call.function not in FUNCTIONS:
+        listed = sorted((name for name in FUNCTIONS if "." not in name), key=str.lower)
         raise source.error(
             call.position,
             f"{call.function[:40]!r} is not a function that a formula can call."
-            f"{suggestion(call.function.rpartition('.')[2], FUNCTIONS)} "
-            f"The functions are {', '.join(sorted(FUNCTIONS, key=str.lower))}. "
+            f"{suggestion(call.function.rpartition('.')[2], listed)} "
+            f"The functions are {', '.join(listed)}. "
             "Compute anything else as a column.",
         )
     signature = _signature(call.function)
