@@ -1,18 +1,17 @@
 """Whether a fit can be trusted, and how much of each delta comes from its prior."""
 
 import textwrap
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from mnarformula.engine.likelihood.coordinates import draw_prior
 from mnarformula.engine.posterior import Posterior
 from mnarformula.engine.summary import INTERVAL
-from mnarformula.results.latent_draws import random_stream
-from mnarformula.spec.types import Distribution, Spec
+from mnarformula.results.delta_priors import prior_intervals
+from mnarformula.results.rivals import Rival
+from mnarformula.spec.types import Spec
 
-_PRIOR_DRAWS = 20_000
 _CAVEAT = (
     "Whatever is learnt about a delta comes through assumptions that the data cannot check: the error "
     "distribution, the functional forms, and the covariates left out of each formula. An interval that "
@@ -41,6 +40,9 @@ class Diagnosis:
     deltas : DataFrame
         One row a delta: its prior's and posterior's 95% intervals, ``width_ratio`` (the posterior's width
         over the prior's) and, in ``information``, what that amounts to.
+    rivals : tuple of Rival
+        For each variable with a free delta whose interval excludes 0, how well another error distribution
+        explains the observed data without it. These concern the model, and so are not among `problems`.
     """
 
     problems: tuple[str, ...]
@@ -54,10 +56,11 @@ class Diagnosis:
     integration_error: float
     modes: pd.DataFrame
     deltas: pd.DataFrame
+    rivals: tuple[Rival, ...] = ()
 
     @property
     def ok(self) -> bool:
-        """Whether every check passed."""
+        """Whether every check of the computation passed."""
         return not self.problems
 
     @property
@@ -71,10 +74,12 @@ class Diagnosis:
         return float(self.convergence["r_hat"].max())
 
     def __repr__(self) -> str:
-        lines = ["Every check passed." if self.ok else "Do not rely on this fit yet:"]
+        doubts = [str(rival) for rival in self.rivals if rival.warns]
+        passed = "The computation passed its checks, but:" if doubts else "Every check passed."
+        lines = [passed if self.ok else "Do not rely on this fit yet:"]
         lines += [
             textwrap.fill(text, 100, initial_indent="  - ", subsequent_indent="    ")
-            for text in self.problems
+            for text in (*self.problems, *doubts)
         ]
         error = f"at most {self.integration_error:.2g} posterior SDs" if self.integration_error else "none"
         lines += ["", *self._sampling(), f"Integration error: {error}."]
@@ -86,7 +91,8 @@ class Diagnosis:
             lines.append("Modes: no other was found.")
         if len(self.deltas):
             lines += ["", "Deltas, prior against posterior:", *map(_delta_line, self.deltas.itertuples())]
-            lines += ["", textwrap.fill(_CAVEAT, 100)]
+            for text in (*(str(rival) for rival in self.rivals if not rival.warns), _CAVEAT):
+                lines += ["", textwrap.fill(text, 100)]
         return "\n".join(lines)
 
     def _sampling(self) -> list[str]:
@@ -113,7 +119,9 @@ def _delta_line(row: pd.Series) -> str:
     return f"  {row.Index}: prior {prior}, posterior {row.lower:.3g} to {row.upper:.3g}; {row.information}."
 
 
-def diagnose(spec: Spec, posterior: Posterior, summary: pd.DataFrame) -> Diagnosis:
+def diagnose(
+    spec: Spec, posterior: Posterior, summary: pd.DataFrame, rivals: tuple[Rival, ...] = ()
+) -> Diagnosis:
     """Gather the checks on a posterior whose free parameters are summarised in `summary`."""
     modes = pd.DataFrame(posterior.modes.reshape(-1, len(spec.parameters)), columns=list(spec.position))
     modes = modes[summary.index].rename(columns={"mass": "`mass`"})
@@ -130,11 +138,12 @@ def diagnose(spec: Spec, posterior: Posterior, summary: pd.DataFrame) -> Diagnos
         integration_error=posterior.integration_error,
         modes=modes,
         deltas=_deltas(spec, posterior),
+        rivals=rivals,
     )
 
 
 def _deltas(spec: Spec, posterior: Posterior) -> pd.DataFrame:
-    lines, priors = [], _prior_intervals(spec, random_stream(posterior.seed, "delta priors"))
+    lines, priors = [], prior_intervals(spec, posterior.seed)
     for label, prior in zip(spec.deltas, priors, strict=True):
         draws = posterior.flat[:, spec.position[label]]
         lower, upper = np.quantile(draws, INTERVAL)
@@ -151,18 +160,3 @@ def _deltas(spec: Spec, posterior: Posterior) -> pd.DataFrame:
         lines.append((*prior, draws.mean(), lower, upper, ratio, words))
     columns = ["prior_lower", "prior_upper", "mean", "lower", "upper", "width_ratio", "information"]
     return pd.DataFrame(lines, index=list(spec.deltas), columns=columns)
-
-
-def _prior_intervals(spec: Spec, rng: np.random.Generator) -> np.ndarray:
-    """Give each delta's 95% prior interval, without drawing the parameters on which it does not depend."""
-    places = spec.delta_places
-    priors = {place: spec.parameters[place].prior for place in places}
-    flat = [
-        place for place, prior in priors.items() if isinstance(prior, Distribution) and "Flat" in prior.name
-    ]
-    needed = {*places, *(place for joint in spec.joint_priors for place in joint.parameters)} - set(flat)
-    unused = {each.label: 0.0 for place, each in enumerate(spec.parameters) if place not in needed}
-    draws = draw_prior(replace(spec.fixing(unused), submodels=()), _PRIOR_DRAWS, rng)
-    intervals = np.quantile(draws[:, places], INTERVAL, axis=0).T
-    intervals[np.isin(places, flat)] = -np.inf, np.inf
-    return intervals
