@@ -28,6 +28,7 @@ from mnarformula.results.impute import imputation_table, imputed_against_observe
 from mnarformula.results.latent_draws import draw_count, joined, people_with_gaps, spread, thinned
 from mnarformula.results.pattern_mixture import completed_states
 from mnarformula.results.quantities import Quantities, draws_frame, quantity_draws
+from mnarformula.results.rivals import Rival, find_rivals
 from mnarformula.sensitivity.implied import implied_differences
 from mnarformula.sensitivity.local import local_sensitivity
 from mnarformula.spec.definition import PatternMixture
@@ -243,7 +244,12 @@ class Fit(FitViews):
 
     def diagnose(self) -> diagnosis.Diagnosis:
         """Report on convergence, integration error, other modes, and what the data say about each delta."""
-        return diagnosis.diagnose(self.model.spec, self.posterior, self._summary)
+        return diagnosis.diagnose(self.model.spec, self.posterior, self._summary, self.rivals)
+
+    @cached_property
+    def rivals(self) -> tuple[Rival, ...]:
+        """How well other error distributions explain the observed data without the deltas that exclude 0."""
+        return find_rivals(self.model.spec, self.posterior)
 
     def implied(self) -> pd.DataFrame:
         """Say how much non-responders are implied to differ from comparable responders.

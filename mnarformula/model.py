@@ -265,6 +265,8 @@ class Model:
     ) -> Fit:
         """Draw from the posterior, and warn of any check that fails.
 
+        It also warns if another error distribution explains the data without a delta that excludes 0.
+
         Parameters
         ----------
         draws, chains : int
@@ -296,7 +298,11 @@ class Model:
         posterior = sample(self.spec, settings)
         for problem in posterior.problems:
             warn(problem)
-        return Fit(self, posterior)
+        fit = Fit(self, posterior)
+        for rival in fit.rivals:
+            if rival.warns:
+                warn(str(rival))
+        return fit
 
     def sensitivity(
         self,

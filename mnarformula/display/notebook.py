@@ -13,7 +13,7 @@ from mnarformula.display.plots.cells import FAILED
 from mnarformula.display.responses import family_in_full
 from mnarformula.sensitivity.arguments import name_of_zero
 from mnarformula.sensitivity.tables import extremes
-from mnarformula.spec.assumptions import coverage, mechanism, prior_lines, title
+from mnarformula.spec.assumptions import coverage, mechanism, prior_lines, title, variable_assumptions
 from mnarformula.wording import counted
 
 if TYPE_CHECKING:
@@ -30,9 +30,9 @@ _ASSUMPTIONS = {
 
 
 def assumption(model: Model) -> str:
-    """Say what a model assumes about its gaps, and why."""
+    """Say what a model assumes about its gaps and why, and about the variables outside the model of interest."""
     found = mechanism(model.spec, model.pattern_mixture)
-    return " ".join((_ASSUMPTIONS[found.kind], *found.reasons))
+    return " ".join((_ASSUMPTIONS[found.kind], *found.reasons, *variable_assumptions(model.built)))
 
 
 def submodels(model: Model) -> Table:
@@ -65,13 +65,21 @@ def of_fit(fit: Fit) -> Display:
     fixed = fixed_values(spec)
     chains, draws, _ = posterior.values.shape
     sampling = f"{chains} x {draws:,} draws by {SAMPLERS[posterior.method]}, seed {posterior.seed}."
+    if not posterior.problems:
+        doubted = any(rival.warns for rival in fit.rivals)
+        sampling += " The computation passed its checks." if doubted else " Every check passed."
     return f"Fit: {spec.interest.formula}", [
         *(Piece("alert", problem) for problem in posterior.problems),
+        *(
+            Piece("alert" if rival.warns else "note", str(rival))
+            for rival in fit.rivals
+            if not rival.fits_worse
+        ),
         Piece("text", f"Family: {family_in_full(spec, spec.interest)}."),
         Piece("text", assumption(fit.model)),
         *([Piece("text", f"Fixed: {'; '.join(fixed)}.")] if fixed else []),
         Piece("table", tables.parameters(fit)),
-        Piece("note", sampling + " Every check passed." * (not posterior.problems)),
+        Piece("note", sampling),
     ]
 
 
