@@ -1,6 +1,6 @@
 """The rivals of a model with a free delta: the same model with no delta and another error distribution."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
