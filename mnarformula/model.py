@@ -79,6 +79,8 @@ class Model:
         The correlation of a person's residuals.
     categorical : str or list of str, optional
         Numeric columns to read as factors.
+    varying : str or list of str, optional
+        Covariates that can differ between a person's (or a cluster's) rows, however seldom they do.
     fill : dict, optional
         From a covariate to ``"carry"`` (its previous value) or ``"shift"`` (that plus the mean change).
     extra_data : DataFrame, optional
@@ -119,6 +121,7 @@ class Model:
         link: str | None = None,
         residuals: str = "independent",
         categorical: str | Sequence[str] | None = None,
+        varying: str | Sequence[str] | None = None,
         fill: Mapping[str, str] | None = None,
         extra_data: Any = None,
     ) -> None:

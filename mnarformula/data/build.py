@@ -34,7 +34,9 @@ def build_panel(
     changing: Iterable[str] = (),
     first_only: Iterable[str] = (),
     carried: Iterable[str] = (),
+    scales: Iterable[str] = (),
     at_risk: bool = False,
+    skip_empty_waves: bool = False,
     external: Sequence[pd.DataFrame] = (),
 ) -> tuple[Panel, Ledger]:
     """Check the model's columns, add the absent waves, and complete what needs no model.
@@ -48,13 +50,17 @@ def build_panel(
     id, time, waves, entry, categorical, fill
         As for `Model`.
     changing : iterable of str
-        Covariates declared to vary over time.
+        Columns declared to vary from row to row.
     first_only : iterable of str
         Covariates that are used only inside ``first()``.
     carried : iterable of str
         Columns that are read as factors and never completed.
+    scales : iterable of str
+        Factors that keep the declared levels that no row has.
     at_risk : bool
         Whether there is a missingness formula.
+    skip_empty_waves : bool
+        Whether nobody is due at one of `waves` that has no rows, because the model could say nothing about it.
     external : sequence of DataFrame
         Other studies, whose rows are appended as new people.
     """
@@ -72,10 +78,11 @@ def build_panel(
     kept = kept_rows(frame, id)
     uses: dict[str, Use] = {name: "label" for name in (*groups, *carried)}
     uses |= {name: "factor" if name in factors else "guess" for name in (response, *covariates)}
+    uses |= dict.fromkeys(scales, "scale")
     own = frame.loc[kept, [*uses, *keys]]
     slips.refuse_repeated_header(own)
     studies = [study.loc[~empty_rows(study)] for study in external]
-    layout = lay_out(own, id, time, waves, entry, at_risk)
+    layout = lay_out(own, id, time, waves, entry, at_risk, skip_empty_waves)
     for number, study in enumerate(studies):
         if not len(study):
             raise MnarError("`extra_data` has only empty rows.")
@@ -87,9 +94,9 @@ def build_panel(
     _refuse_unobserved(observed, response, covariates, layout)
     _refuse_gaps_in_groups(observed, groups, rules, own.index, layout)
 
-    completed = {name: complete_group(name, columns[name], layout) for name in groups}
+    changing, first_only = {*changing, *rules}, set(first_only)
+    completed = {name: complete_group(name, columns[name], layout, name in changing) for name in groups}
     codes = {name: group.variable.by_row for name, group in completed.items()}
-    changing, first_only = set(changing), set(first_only)
     for name in covariates:
         if name not in completed:
             completed[name] = complete_covariate(
@@ -140,13 +147,14 @@ def build_panel(
         rows_unscheduled=int((layout.own & (panel.wave < 0)).sum()),
         rows_external=int((~layout.own & given).sum()),
         completion={name: completed[name].how for name in dict.fromkeys([*covariates, *groups])},
-        notes=_notes(frame, kept),
+        notes=(*_notes(frame, kept), *_empty_wave_notes(layout, time)),
         observed=observed | dict.fromkeys(keys, given),
         present=np.any([observed[name] for name in answers], axis=0),
         added=layout.own & ~given,
         external_source=layout.study,
         labels=labels,
         first_wave_only=frozenset(name for name, done in completed.items() if done.first_wave_only),
+        declared_waves=layout.schedule.declared,
     )
     return panel, ledger
 
@@ -186,6 +194,16 @@ def _notes(frame: pd.DataFrame, kept: np.ndarray) -> tuple[str, ...]:
     return (
         f"{counted(count, 'row is', 'rows are')} empty in every column, and kept as people who answered "
         "nothing, because no column is known for everyone else. Drop any that are only blank lines.",
+    )
+
+
+def _empty_wave_notes(layout: Layout, time: str | None) -> tuple[str, ...]:
+    held = set(layout.schedule.waves)
+    if not (empty := [wave for wave in layout.schedule.declared if wave not in held]):
+        return ()
+    return (
+        f"Nobody has a row at {time} {listing(empty)}, so nobody counts as missing there, and a term that looks "
+        "back passes over it. It keeps its place in the spacing of ar1 residuals.",
     )
 
 

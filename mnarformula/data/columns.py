@@ -11,8 +11,9 @@ from mnarformula.errors import MnarError
 from mnarformula.inputs import is_number
 from mnarformula.wording import listing, rows_text
 
-# "guess" leaves it to the dtype; "factor" was asked for; "label" names people, groups, waves or reasons.
-type Use = Literal["guess", "factor", "label"]
+# "guess" leaves it to the dtype; "factor" was asked for; "scale" is a factor whose declared levels all count,
+# chosen or not; "label" names people, groups, waves or reasons.
+type Use = Literal["guess", "factor", "scale", "label"]
 
 _SINGLE_DIGITS = 6  # the significant digits that always survive single precision
 
@@ -50,6 +51,8 @@ def read_column(column: pd.Series, use: Use = "guess") -> Column:
         if all(is_number(label) for label in labels):
             return _numbers(column, np.array([*labels, np.nan], float)[codes])
         slips.refuse_other_objects(name, [label for label in labels if not is_number(label)])
+    if use == "scale" and declared:
+        codes, labels = _with_unused_levels(codes, labels, column.dtype.categories.tolist())
     levels = tuple(map(tidy, labels))
     if use == "guess":
         slips.refuse_numbers_as_text(name, levels, declared, had_blanks)
@@ -58,6 +61,16 @@ def read_column(column: pd.Series, use: Use = "guess") -> Column:
         slips.warn_of_missing_markers(name, levels)
     ordered = declared and bool(column.dtype.ordered)
     return Column(np.where(codes < 0, np.nan, codes), levels, tuple(labels), ordered)
+
+
+def _with_unused_levels(
+    codes: np.ndarray, labels: list[Any], categories: list[Any]
+) -> tuple[np.ndarray, list[Any]]:
+    """Put back the answers that nobody chose, but not a code for missing values that was set to NaN."""
+    unused = [each for each in categories if each not in labels and str(each).strip()]
+    codes_of_gaps = slips.missing_markers([*labels, *unused])
+    scale = [each for each in categories if each in labels or (each in unused and each not in codes_of_gaps)]
+    return np.array([*map(scale.index, labels), -1])[codes], scale
 
 
 def _as_typed(column: pd.Series) -> pd.Series:

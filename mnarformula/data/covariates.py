@@ -10,13 +10,16 @@ import pandas as pd
 from mnarformula.data.columns import Column
 from mnarformula.data.layout import Layout
 from mnarformula.data.panel import Variable
-from mnarformula.errors import MnarError
-from mnarformula.wording import counted, listing
+from mnarformula.errors import MnarError, warn
+from mnarformula.wording import counted, listing, show
 
 # A covariate belongs to clusters only if so much agreement within them is this unlikely by chance.
 _CHANCE_AGREEMENT = 0.01
 # The fewest people at a wave who can show that everyone changes alike.
 _WITNESSES = 10
+# A column is suspected of being a constant with slips if it varies within no more than this share of the people
+# (or clusters) seen twice; among few people, within up to this many, if they are no more than a tenth.
+_SLIP_SHARE, _SLIP_COUNT = 0.02, 3
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,8 @@ def complete_covariate(
                 f"fill={{{name!r}: 'carry'}} to use each person's value at all their waves."
             )
         completed = _in_step(name, column, layout) or _by_row(column, layout)
+        if not first_only:
+            _warn_of_contradictions(name, column, layout, groups)
     if not (first_only and layout.timed):
         return completed
     at_first = completed.variable.by_row[layout.first[np.diff(person, prepend=-1) > 0]]
@@ -89,14 +94,56 @@ def complete_covariate(
     return Completed(variable, how, first_wave_only=True)
 
 
-def complete_group(name: str, column: Column, layout: Layout) -> Completed:
+def complete_group(name: str, column: Column, layout: Layout, changing: bool = False) -> Completed:
     """Give the rows of absent waves a group: the person's, the wave's, or else the person's last."""
     values = column.values
     if len(values) == len(layout.people):
         return Completed(as_variable(column, values), "complete")
     if (personal := shared_values(values, layout.person, len(layout.people))) is not None:
         return _by_person(column, personal, layout)
+    if not changing:
+        _warn_of_contradictions(name, column, layout, {})
     return _by_wave(name, column, layout) or _filled(name, column, layout, "carry")
+
+
+def _warn_of_contradictions(
+    name: str, column: Column, layout: Layout, groups: Mapping[str, np.ndarray]
+) -> None:
+    """Warn of a column that would belong to people, or to a group, but for a few cells."""
+    seen = layout.own & ~np.isnan(column.values)
+    values, person = pd.Series(column.values[seen]), layout.person[seen]
+    for group, unit in [(None, person), *((group, codes[seen]) for group, codes in groups.items())]:
+        if not len(varying := _contradicted(values, unit)):
+            continue
+        examples = []
+        for each in varying[:5]:
+            found = values[unit == each].value_counts(sort=False)
+            labels = [value if column.levels is None else column.levels[int(value)] for value in found.index]
+            cells = ", ".join(
+                f"{show(label)} in {counted(n, 'row')}" for label, n in zip(labels, found, strict=True)
+            )
+            rare = person[unit == each][np.argmax(values[unit == each] == found.idxmin())]
+            who = show(layout.people[rare])
+            examples.append(f"id {who} has {cells}" if group is None else f"that of {who} has {cells}")
+        units = counted(len(varying), *(("person", "people") if group is None else (f"{group} group",)))
+        warn(
+            f"{name!r} is constant within every {group or 'person'} but {units}: {'; '.join(examples)}. So it "
+            "counts as varying, and any gaps are filled row by row. Correct those cells; or if it really "
+            f"varies, pass varying=[{name!r}]."
+        )
+        return
+
+
+def _contradicted(values: pd.Series, unit: np.ndarray) -> np.ndarray:
+    """Find the units within which `values` vary, if they are so few as to suggest slips."""
+    if np.bincount(unit.astype(int), minlength=1).max() < 2:
+        return np.zeros(0)
+    within = values.groupby(unit).agg(["min", "max", "size"]).query("size > 1")
+    varies = ~np.isclose(within["min"], within["max"], rtol=1e-13, atol=0)
+    few = varies.sum() <= max(_SLIP_SHARE * len(within), min(_SLIP_COUNT, len(within) / 10))
+    # A rare event, such as a stay in hospital, also leaves most people constant, but nearly all at one value.
+    distinctive = within["min"][~varies].value_counts().iloc[1:].sum() >= 2 * varies.sum()
+    return within.index[varies & few & distinctive].to_numpy()
 
 
 def _sentence(*parts: str) -> str:

@@ -83,8 +83,9 @@ def lay_out(
     waves: Iterable[Any] | None = None,
     entry: str | None = None,
     at_risk: bool = False,
+    skip_empty: bool = False,
 ) -> Layout:
-    """Lay out the user's own rows, none of which is empty."""
+    """Lay out the user's own rows, none of which is empty. For `skip_empty`, see `read_schedule`."""
     if entry is not None and not (isinstance(entry, str) and entry in ("start", "first_seen")):
         raise MnarError(f"`entry` must be 'start' or 'first_seen', not {entry!r}.")
     if time is None and (waves is not None or entry is not None):
@@ -95,7 +96,7 @@ def lay_out(
     if time is None:
         return _sorted(ONE_WAVE, people, person, np.zeros_like(person), timed=False)
 
-    schedule, times = read_schedule(frame[time], waves)
+    schedule, times = read_schedule(frame[time], waves, skip_empty)
     given = _sorted(schedule, people, person, times, timed=True)
     _refuse_repeats(given, frame, id, time)
     entered = given.time[np.diff(given.person, prepend=-1) > 0]

@@ -33,6 +33,8 @@ class Ledger:
         Each factor's levels as the frame writes them.
     first_wave_only : frozenset of str
         Covariates that can change, but of which the panel holds only each person's first value.
+    declared_waves : tuple
+        The panel's waves, and among them any that was declared but at which nobody is due.
     """
 
     response: str
@@ -52,3 +54,4 @@ class Ledger:
     external_source: np.ndarray
     labels: Mapping[str, tuple[Any, ...]]
     first_wave_only: frozenset[str]
+    declared_waves: tuple[Any, ...] = ()

@@ -61,6 +61,8 @@ class Panel:
         Each row's position in the user's frame; -1 for an added row or one from another study.
     external : ndarray of bool
         The rows that come from another study.
+    absorbs_between_waves : bool
+        Whether an absorbing level can be reached at an unscheduled visit; false only for a version 1 file.
     """
 
     variables: Mapping[str, Variable]
@@ -72,6 +74,7 @@ class Panel:
     first: np.ndarray
     source: np.ndarray
     external: np.ndarray
+    absorbs_between_waves: bool = True
 
     def highest(self, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Find each person's highest of `values`, such as waves, on the rows in `mask`; -1 if none is."""
@@ -79,10 +82,25 @@ class Panel:
         np.maximum.at(found, self.person[mask], values[mask])
         return found
 
+    def after_dropout(self, name: str) -> np.ndarray:
+        """Mark the rows after each person's last observed value of `name`; without waves, all its gaps."""
+        missing = np.isnan(self.variables[name].by_row)
+        if (self.previous < 0).all():
+            return missing
+        rows = np.arange(len(missing))
+        return rows > self.highest(rows, ~missing)[self.person]
+
+    def preceding(self, name: str) -> Ref:
+        """Say where a variable is read to see whether it has already reached its absorbing level."""
+        return Ref(name, lag=1, any_visit=self.absorbs_between_waves)
+
     def rows_of(self, ref: Ref, rows: np.ndarray) -> np.ndarray:
         """Find the row that `ref` reads from each of `rows`; -1 if it lies before the person's first."""
         if ref.first:
             return self.first[rows]
+        if ref.any_visit:
+            earlier = rows - ref.lag
+            return np.where((earlier >= 0) & (self.person[earlier] == self.person[rows]), earlier, -1)
         if ref.wave >= 0 or ref.lag < 0:
             scheduled = np.flatnonzero(self.wave >= 0)
             first = self.first[rows]

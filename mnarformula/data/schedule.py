@@ -32,12 +32,15 @@ class Schedule:
         Which of them are waves.
     numeric : bool
         Whether the column holds numbers, rather than a factor or dates.
+    declared : tuple
+        The waves, and among them any that was declared but is not one of `times`, since nobody has a row there.
     """
 
     times: tuple[Any, ...]
     labels: tuple[Any, ...]
     scheduled: np.ndarray
     numeric: bool = False
+    declared: tuple[Any, ...] = ()
 
     @property
     def waves(self) -> tuple[Any, ...]:
@@ -53,8 +56,13 @@ class Schedule:
 ONE_WAVE = Schedule((0,), (0,), np.ones(1, bool))
 
 
-def read_schedule(column: pd.Series, waves: Iterable[Any] | None = None) -> tuple[Schedule, np.ndarray]:
-    """Read the time column; give the schedule, and each row's position in its times."""
+def read_schedule(
+    column: pd.Series, waves: Iterable[Any] | None = None, skip_empty: bool = False
+) -> tuple[Schedule, np.ndarray]:
+    """Read the time column; give the schedule, and each row's position in its times.
+
+    One of `waves` at which nobody has a row is missed by everyone; or if `skip_empty`, it is only `declared`.
+    """
     name = column.name
     read = read_column(column, "label")
     assert read.levels is not None and read.labels is not None
@@ -68,21 +76,51 @@ def read_schedule(column: pd.Series, waves: Iterable[Any] | None = None) -> tupl
     if numeric:
         read_column(column)  # refuses infinite times
     seen = [_rounded(level) for level in read.levels]
-    listed = None if waves is None else _listed(waves, seen, name)
-    times = _in_order(list(dict.fromkeys(seen)), listed, column)
+    categories = [_rounded(tidy(each)) for each in column.dtype.categories] if declared else []
+    listed = None if waves is None else _listed(waves, seen, categories, name)
+    in_use = {*seen, *(listed or ())}
+    times = _in_order(
+        list(dict.fromkeys(each for each in categories or seen if each in in_use)), listed, column
+    )
+    if listed is None:
+        all_waves = _with_unused_categories(times, categories, column)
+    else:
+        _require_order(listed, times, name)
+        all_waves, empty = listed, in_use.difference(seen)
+        if skip_empty:
+            times, listed = ([each for each in some if each not in empty] for some in (times, listed))
+        elif empty:
+            warn(
+                f"The waves include {listing(each for each in listed if each in empty)}, where nobody has a row, "
+                "so everyone counts as missing there."
+            )
     place = {time: position for position, time in enumerate(times)}
     label = dict(zip(seen, read.labels, strict=True))
     scheduled = np.full(len(times), listed is None)
-    if listed is not None:
-        positions = [place[wave] for wave in listed]
-        if positions != sorted(positions):
-            raise MnarError(
-                f"`waves` must be in the order of {name!r}: "
-                f"{listing(sorted(listed, key=place.__getitem__), 12)}."
-            )
-        scheduled[positions] = True
-    schedule = Schedule(tuple(times), tuple(label.get(time, time) for time in times), scheduled, numeric)
+    scheduled[[place[wave] for wave in listed or ()]] = True
+    labels = tuple(label.get(time, time) for time in times)
+    schedule = Schedule(tuple(times), labels, scheduled, numeric, tuple(all_waves))
     return schedule, np.array([place[time] for time in seen])[read.values.astype(int)]
+
+
+def _require_order(listed: list[Any], times: list[Any], name: str) -> None:
+    waves = set(listed)
+    if listed != (in_order := [time for time in times if time in waves]):
+        raise MnarError(f"`waves` must be in the order of {name!r}: {listing(in_order, 12)}.")
+
+
+def _with_unused_categories(times: list[Any], categories: list[Any], column: pd.Series) -> list[Any]:
+    """Add the categories that lie between the first time and the last; outer ones move no wave's place."""
+    if len(categories) <= len(times):
+        return times
+    try:
+        declared = _in_order([each for each in dict.fromkeys(categories) if each != ""], None, column)
+    except MnarError:  # The unused ones have no clear order, and so no place.
+        return times
+    used = set(times)
+    if [each for each in declared if each in used] != times:
+        return times
+    return declared[declared.index(times[0]) : declared.index(times[-1]) + 1]
 
 
 def _rounded(time: Any) -> Any:
@@ -90,7 +128,7 @@ def _rounded(time: Any) -> Any:
     return tidy(float(f"{time:.14g}")) if isinstance(time, float) else time
 
 
-def _listed(waves: Iterable[Any], seen: Sequence[Any], name: str) -> list[Any]:
+def _listed(waves: Iterable[Any], seen: Sequence[Any], categories: Sequence[Any], name: str) -> list[Any]:
     if isinstance(waves, str | set | frozenset) or not isinstance(waves, Iterable):
         raise MnarError(
             f"`waves` must be a list of the values of {name!r} in order, such as [{listing(seen[:3])}]."
@@ -109,14 +147,14 @@ def _listed(waves: Iterable[Any], seen: Sequence[Any], name: str) -> list[Any]:
         raise MnarError(f"`waves` lists a wave twice: {listing(listed, 12)}.")
     known = set(seen)
     absent = [wave for wave in listed if wave not in known]
-    # A name that matches nothing is misspelt, whereas a number or date can be a wave that everyone missed.
-    if len(absent) == len(listed) or any(isinstance(wave, str) for wave in absent):
+    # An undeclared name is misspelt if some value is left unlisted. A number or date can be a wave that
+    # everyone missed.
+    misspelt = any(isinstance(wave, str) and wave not in categories for wave in absent) and known - {*listed}
+    if len(absent) == len(listed) or misspelt:
         raise MnarError(
             f"`waves` lists {listing(absent) or 'nothing'}, but the values of {name!r} are "
             f"{listing(seen, 12)}."
         )
-    if absent:
-        warn(f"`waves` lists {listing(absent)}, where nobody has a row, so everyone counts as missing there.")
     return listed
 
 

@@ -145,9 +145,14 @@ def refuse_same_keys(name: str, labels: Sequence[Any], keys: Sequence[str]) -> N
     )
 
 
+def missing_markers(levels: Sequence[Any]) -> list[Any]:
+    """Find the levels that usually stand for a missing value."""
+    return [level for level in levels if isinstance(level, str) and _MARKER.fullmatch(level.casefold())]
+
+
 def warn_of_missing_markers(name: str, levels: Sequence[Any]) -> None:
     """Warn of a factor's levels that usually stand for a missing value."""
-    markers = [level for level in levels if isinstance(level, str) and _MARKER.fullmatch(level.casefold())]
+    markers = missing_markers(levels)
     if markers and not {"+", "-"} <= set(levels):
         warn(
             f"Column {name!r} has {listing(markers)} among its levels. If that means a missing value, set it "

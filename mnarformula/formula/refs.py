@@ -24,6 +24,8 @@ class Ref:
         Whether `name` is a group effect.
     wave : int
         Unless it is -1, the wave to look at instead; for a person who has no row there, their nearest.
+    any_visit : bool
+        Whether `lag` counts unscheduled visits as well as waves.
     """
 
     name: str
@@ -31,6 +33,7 @@ class Ref:
     first: bool = False
     effect: bool = False
     wave: int = -1
+    any_visit: bool = False
 
 
 # Numbers come on their raw scale, and factors as the float codes 0, 1, ... of their levels.

@@ -117,10 +117,11 @@ class Rows:
         return aux
 
     def absorbed(self, submodel: SubModel) -> np.ndarray:
-        """Mark the rows that were already at the absorbing level one wave earlier."""
+        """Mark the rows that were already at the absorbing level one visit earlier."""
         if submodel.absorbing is None:
             return np.zeros(self.shape, dtype=bool)
-        return np.broadcast_to(self.read(Ref(submodel.response, lag=1)) == submodel.absorbing, self.shape)
+        before = self.read(self.spec.panel.preceding(submodel.response))
+        return np.broadcast_to(before == submodel.absorbing, self.shape)
 
 
 def inputs(predictors: Sequence[Predictor]) -> set[Ref]:

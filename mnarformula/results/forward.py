@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from mnarformula.engine.likelihood.unknowns import State
-from mnarformula.formula.refs import Ref
 from mnarformula.results.evaluate import Rows, group_factor, inputs
 from mnarformula.results.residuals import draw_correlated
 from mnarformula.spec.types import Spec, SubModel
@@ -78,7 +77,9 @@ def _draw_ready(
     slot = panel.variables[name].slot
     unknown = pending[name][slot[rows]]
     ready = rows[unknown]
-    refs = inputs(submodel.all_predictors) | ({Ref(name, lag=1)} if submodel.absorbing is not None else set())
+    refs = inputs(submodel.all_predictors) | (
+        {panel.preceding(name)} if submodel.absorbing is not None else set()
+    )
     for ref in refs:
         if ref.name in pending:
             found = panel.rows_of(ref, ready)

@@ -197,7 +197,7 @@ def _comparisons(
         observed = (old == code).mean() if len(old) else np.nan
         yield line(f"share {names[code]}", len(old), observed, len(imputed), (new == code).mean(axis=1))
     if submodel.absorbing is not None:
-        level, earlier = submodel.absorbing, Ref(gaps.name, lag=1)
+        level, earlier = submodel.absorbing, panel.preceding(gaps.name)
         before, drawn_before = panel.read(earlier, seen), drawn(earlier)
         old = old[(before != level) & ~np.isnan(before)]
         eligible = (drawn_before != level) & ~np.isnan(drawn_before)

@@ -223,6 +223,7 @@ _READERS: dict[str, Any] = {
     "link": _link,
     "residuals": lambda value, name: _choice(value, name, RESIDUALS),
     "categorical": lambda value, name: tuple(_text(column, name) for column in _listed(value)),
+    "varying": lambda value, name: tuple(_text(column, name) for column in _listed(value)),
     "fill": lambda value, name: dict(_mapping(value, name)),
     "extra_data": _optional_frame,
 }

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.data.build import build_panel
-from mnarformula.data.frames import require_columns
+from mnarformula.data.frames import is_blank, require_columns
 from mnarformula.data.ledger import Ledger
 from mnarformula.errors import MnarError
 from mnarformula.families.base import Family
@@ -26,6 +26,7 @@ from mnarformula.spec.imputed_terms import check_imputed_terms
 from mnarformula.spec.interest import draft_interest
 from mnarformula.spec.missingness import draft_missingness
 from mnarformula.spec.priors import Register
+from mnarformula.spec.reasons import carry_reasons
 from mnarformula.spec.roles import Roles, assign_roles
 from mnarformula.spec.statements import Statements, read_statements
 from mnarformula.spec.types import Spec
@@ -108,7 +109,7 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
         check_response(model_frame, draft, statements.lower_bounds.get(draft.response))
     check_imputed_terms(model_frame, [*covariates, interest, *auxiliaries, *missingness])
     if definition.pattern_mixture is not None:
-        _check_pattern_mixture(model_frame, definition.pattern_mixture, interest)
+        _check_pattern_mixture(model_frame, statements, definition.pattern_mixture, interest)
 
     register = Register(definition.priors, inherited.priors)
     assembler = Assembler(model_frame, register)
@@ -157,9 +158,18 @@ def _model_frame(statements: Statements, family: Family, fill: Mapping[str, str]
         raise MnarError(
             f"{column!r} holds the reasons for missing responses, so no formula can also read it."
         )
+    current = definition.defaults_version > 1
+    require_columns(frame, [*definition.varying, *filter(None, named)])
+    shift = _shift_only_column(statements) if current else None
+    if shift is not None and (is_blank(frame[shift]) & ~is_blank(frame[statements.response])).any():
+        covariates.remove(shift)  # It is blank for some who answered, so it holds reasons.
+        reasons.append(shift)
     studies = _other_studies(statements)
+    by_wave = current and _has_parameters_by_wave(statements)
 
-    def make(coded: Sequence[str] = ()) -> ModelFrame:
+    absorbing = [each.name for each in statements.imputations if each.given.absorbing is not None]
+
+    def make(coded: Sequence[str] = (), waves: Sequence[Any] | None = definition.waves) -> ModelFrame:
         panel, ledger = build_panel(
             frame,
             response=statements.response,
@@ -167,17 +177,20 @@ def _model_frame(statements: Statements, family: Family, fill: Mapping[str, str]
             groups=statements.groups,
             id=definition.id,
             time=definition.time,
-            waves=definition.waves,
+            waves=waves,
             entry=definition.entry,
             categorical=[*factors, *coded],
             fill=fill,
-            changing=[each.name for each in statements.imputations if each.given.absorbing is not None],
+            changing=[*absorbing, *definition.varying],
             first_only=statements.first_only,
             carried=reasons,
+            scales=[statements.response] if family.ordinal and current else [],
             at_risk=bool(statements.selections),
+            skip_empty_waves=by_wave,
             external=studies,
         )
-        return ModelFrame(frame, panel, ledger, coded)
+        panel = replace(panel, absorbs_between_waves=current)
+        return ModelFrame(frame, panel, ledger, coded, definition.defaults_version)
 
     model_frame = make()
     # Numbers under C() can be compared as they are, but can only be imputed, or labelled True, as a factor.
@@ -187,7 +200,38 @@ def _model_frame(statements: Statements, family: Family, fill: Mapping[str, str]
         if (variable := model_frame.panel.variables[name]).levels is None
         and (np.isnan(variable.values).any() or pd.api.types.is_bool_dtype(frame[name]))
     ]
+    # A lag in the model of interest is one wave long, so it needs values at a declared wave that has no rows.
+    declared = model_frame.ledger.declared_waves
+    looks_back = any(call.function == "lag" for _, calls in statements.main.uses for call in calls)
+    if looks_back and current and not by_wave and len(declared) > len(model_frame.panel.waves):
+        return make(coded, declared)
     return make(coded) if coded else model_frame
+
+
+def _has_parameters_by_wave(statements: Statements) -> bool:
+    """Whether the model of interest could say nothing about a wave at which nobody has a row."""
+    definition, time = statements.definition, statements.definition.time
+    if time not in definition.data.columns:
+        return False
+    is_factor = time in definition.categorical or not pd.api.types.is_numeric_dtype(definition.data[time])
+    return definition.residuals == "unstructured" or any(
+        time in (formula.names if is_factor else formula.as_factor) for formula in statements.interest
+    )
+
+
+def _shift_only_column(statements: Statements) -> str | None:
+    """Find the column by which a pattern mixture shifts, if nothing else in the model reads it."""
+    definition, mixture = statements.definition, statements.definition.pattern_mixture
+    if mixture is None:
+        return None
+    read = {*statements.predictors, *statements.groups, *statements.main.left_names, *definition.fill}
+    read |= {
+        *statements.auxiliaries,
+        definition.id,
+        definition.time,
+        mixture.reference and mixture.reference[0],
+    }
+    return None if mixture.shift_column in read else mixture.shift_column
 
 
 def _other_studies(statements: Statements) -> list[pd.DataFrame]:
@@ -218,7 +262,9 @@ def _refuse_filled_deltas(
             )
 
 
-def _check_pattern_mixture(model_frame: ModelFrame, mixture: PatternMixture, interest: Draft) -> None:
+def _check_pattern_mixture(
+    model_frame: ModelFrame, statements: Statements, mixture: PatternMixture, interest: Draft
+) -> None:
     if model_frame.ledger.observed[interest.response][model_frame.own].all():
         raise MnarError(
             f"Nothing is missing in {interest.response!r}, so a PatternMixture has nothing to change."
@@ -234,10 +280,13 @@ def _check_pattern_mixture(model_frame: ModelFrame, mixture: PatternMixture, int
             )
     if mixture.strategy == "increments" and model_frame.ledger.time is None:
         raise MnarError("Copying increments needs to know each person's waves. Pass id= and time= as well.")
+    reasons = _shift_only_column(statements)
+    if reasons is not None and np.isnan(model_frame.panel.variables[reasons].by_row[model_frame.own]).any():
+        carry_reasons(model_frame, reasons)
     for column, level in named:
         variable = model_frame.panel.variables[column]
         values = variable.by_row[model_frame.own]
-        if np.isnan(values).any():
+        if column != reasons and np.isnan(values).any():
             raise MnarError(f"A PatternMixture needs {column!r} on every row, but it has gaps. Fill them in.")
         levels = variable.levels or np.unique(values).tolist()
         if level not in levels:

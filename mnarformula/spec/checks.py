@@ -1,12 +1,15 @@
 """Refuse a sub-model that its data cannot support."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from mnarformula.errors import MnarError
+from mnarformula.errors import MnarError, warn
 from mnarformula.formula.refs import Ref
 from mnarformula.spec.columns import Columns, dependencies, moments
 from mnarformula.spec.drafts import Draft, ModelFrame
-from mnarformula.wording import listing
+from mnarformula.spec.types import Parameter, Residuals
+from mnarformula.wording import counted, listing, show
 
 
 def where(draft: Draft) -> str:
@@ -71,6 +74,8 @@ def check_columns(
         # A missingness term may be constant where it is observed, and differ where it is not.
         if draft.role == "missingness" and gaps[column] and not others:
             continue
+        if _reads_unchosen_level(model_frame, columns, places[column]):
+            continue
         label, partners = columns.labels[places[column]], [columns.labels[places[other]] for other in others]
         _refuse_unseen_level(model_frame, draft, columns, places[[column, *others]], seen)
         involved = columns.matrix[:, places[[*others, column]]]
@@ -86,6 +91,16 @@ def check_columns(
             f"estimated.{scarce} Remove {'one of these terms' if partners else 'it'}, or give it a prior of "
             "your own."
         )
+
+
+def _reads_unchosen_level(model_frame: ModelFrame, columns: Columns, place: int) -> bool:
+    """Whether a column reads a response whose scale has an answer that only imputations can have."""
+    name = model_frame.ledger.response
+    response = model_frame.panel.variables[name]
+    term = next(term for term, span in zip(columns.terms, columns.spans, strict=True) if place in span)
+    if response.levels is None or all(ref.name != name for ref in term.refs):
+        return False
+    return not np.isin(range(len(response.levels)), response.values).all()
 
 
 def _refuse_unseen_level(
@@ -127,3 +142,31 @@ def check_residual_variation(model_frame: ModelFrame, draft: Draft, columns: Col
         f"Wherever it is observed in {where(draft)}, {name!r} {fault}, so there is no error to model. "
         f"{remedy}"
     )
+
+
+def check_correlations(
+    model_frame: ModelFrame, draft: Draft, residuals: Residuals, parameters: Sequence[Parameter]
+) -> None:
+    """Warn of a free correlation between residuals on which no person's observed responses bear."""
+    panel, numbers = model_frame.panel, residuals.covariance.correlation
+    rows = draft.rows[~np.isnan(model_frame.values(draft.response, draft.rows))]
+    free = np.array([not parameters[number].fixed for number in numbers], dtype=bool)
+    if residuals.kind != "unstructured":
+        if not free.any() or np.bincount(panel.person[rows]).max() > 1:
+            return
+        fault, remedy = "twice, so the correlation of residuals", "Use independent residuals, or fix 'rho'."
+    else:
+        seen = np.zeros((len(panel.people), len(panel.waves)))
+        seen[panel.person[rows], panel.wave[rows]] = 1
+        later, earlier = np.tril_indices(len(panel.waves), -1)
+        apart = np.flatnonzero(free & ((seen.T @ seen)[later, earlier] == 0))
+        if not apart.size:
+            return
+        pairs = [f"{show(panel.waves[earlier[pair]])} and {show(panel.waves[later[pair]])}" for pair in apart]
+        more = f" (or {counted(len(pairs) - 6, 'more pair')})" if len(pairs) > 6 else ""
+        labels = listing((parameters[number].label for number in numbers[apart]), 6)
+        fault = f"at both {model_frame.ledger.time} {', or both '.join(pairs[:6])}{more}, so {labels}"
+        remedy = "Imputations across such a pair depend on it. Merge the waves, or use ar1 or cs residuals."
+    message = f"Nobody has {draft.response!r} observed {fault} can only come from the prior. {remedy}"
+    model_frame.note(message)
+    warn(message)

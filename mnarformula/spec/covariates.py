@@ -10,7 +10,6 @@ from mnarformula.families.lookup import covariate_family
 from mnarformula.formula.parser.parse import parse
 from mnarformula.formula.parser.syntax import name_node
 from mnarformula.formula.parser.tree import Name
-from mnarformula.formula.refs import Ref
 from mnarformula.formula.response import Transform
 from mnarformula.spec.absorbing import absorbing_code
 from mnarformula.spec.automatic import automatic_design
@@ -126,7 +125,9 @@ class CovariateModels:
         panel = self.model_frame.panel
         needed = {name: [panel.variables[name].slot[mask]] for name, mask in wanted.items()}
         for draft in self.drafts:
-            for ref in draft.refs | ({Ref(draft.response, lag=1)} if draft.absorbing is not None else set()):
+            for ref in draft.refs | (
+                {panel.preceding(draft.response)} if draft.absorbing is not None else set()
+            ):
                 if np.isnan(panel.variables[ref.name].values).any():
                     needed.setdefault(ref.name, []).append(panel.slots_of(ref, draft.rows))
         progress = False
@@ -246,7 +247,11 @@ class CovariateModels:
             )
         possible = model_frame.leading_rows(name)
         if self._changes(name):
-            possible &= (model_frame.panel.previous >= 0) | (~model_frame.own & (absorbing is None))
+            panel = model_frame.panel
+            if absorbing is None:
+                possible &= (panel.previous >= 0) | ~model_frame.own
+            else:
+                possible &= panel.rows_of(panel.preceding(name), np.arange(possible.size)) >= 0
         extra = (
             (model_frame.ledger.external_source == self._study(imputation))
             & ~self._gaps(name)

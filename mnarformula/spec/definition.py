@@ -75,7 +75,7 @@ class PatternMixture:
     ----------
     shift : float or dict
         Added to the missing responses' linear predictor: a number, or one for each of some levels of
-        a column, such as ``{"THERAPY": {"DRUG": 2}}``.
+        a column, such as ``{"THERAPY": {"DRUG": 2}}``. A column of reasons may be blank for those who answered.
     reference : tuple, optional
         A column and its reference level, such as ``("THERAPY", "PLACEBO")``.
     strategy : {"mar", "jump", "copy", "increments"}
@@ -215,6 +215,7 @@ class Definition:
     link: str | None = None
     residuals: str = "independent"
     categorical: tuple[str, ...] = ()
+    varying: tuple[str, ...] = ()
     fill: Mapping[str, str] = field(default_factory=dict)
     extra_data: pd.DataFrame | None = None
     constants: Mapping[str, Any] = field(default_factory=dict)

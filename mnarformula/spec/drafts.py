@@ -78,12 +78,19 @@ class RowNames:
 class ModelFrame:
     """The panel while sub-models are drafted, which adds their derived variables to it.
 
-    `numbers` are the numeric columns that it holds as factors for the sake of ``C()``.
+    `numbers` are the numeric columns that it holds as factors for the sake of ``C()``. `defaults_version` is
+    the definition's.
     """
 
     def __init__(
-        self, frame: pd.DataFrame, panel: Panel, ledger: Ledger, numbers: Collection[str] = ()
+        self,
+        frame: pd.DataFrame,
+        panel: Panel,
+        ledger: Ledger,
+        numbers: Collection[str] = (),
+        defaults_version: int = 2,
     ) -> None:
+        self.defaults_version = defaults_version
         self.numbers = numbers
         self.frame = frame
         self.panel = panel
@@ -94,6 +101,17 @@ class ModelFrame:
     def put(self, name: str, variable: Variable) -> None:
         """Set a variable."""
         self.panel = replace(self.panel, variables={**self.panel.variables, name: variable})
+
+    def note(self, sentence: str) -> None:
+        """Add to the ledger's notes, which every display of the model shows."""
+        self.ledger = replace(self.ledger, notes=(*self.ledger.notes, sentence))
+
+    def wave_places(self) -> np.ndarray | None:
+        """Give each wave's place among the declared waves; None if they are the same."""
+        declared = self.ledger.declared_waves
+        if len(declared) <= len(self.panel.waves) or self.defaults_version == 1:
+            return None
+        return np.array([declared.index(wave) for wave in self.panel.waves])
 
     def derive(self, name: str, variable: Variable) -> str:
         """Add a variable under `name`, or under one like it if that is taken; return the name used."""
