@@ -36,6 +36,8 @@ def posterior_predictive(built: Built, posterior: Posterior, draws: np.ndarray) 
     """Replicate the responses and missingness for some flat draw numbers, given as chains by draws."""
     spec, rng = built.spec, random_stream(posterior.seed, "posterior predictive")
     responses = [each for each in spec.submodels if each.response == spec.interest.response]
+    # The auxiliary variables follow the replicated response, since missingness may depend on them.
+    responses += spec.auxiliaries
     completed = states(spec, posterior, draws.ravel(), "replicated inputs")
     run = (redraw(built, blank(spec, state, responses), rng) for state in completed)
     replicated, observed = _groups(built, run, rng, len(draws), draws[0])

@@ -68,7 +68,7 @@ def draw_losses(spec: Spec, ledger: Ledger, state: State, rng: np.random.Generat
     surveyed, absent = layer("present")
     spare(items, absent)
 
-    hidden = {}
+    hidden, auxiliaries = {}, {each.response for each in spec.auxiliaries}
     for name in _losable(spec, ledger, bool(surveyed.any())):
         variable = panel.variables[name]
         missing = np.tile(np.isnan(variable.values), (count, 1))
@@ -82,7 +82,9 @@ def draw_losses(spec: Spec, ledger: Ledger, state: State, rng: np.random.Generat
             rows = eligible_rows(submodel)
             missing[:, variable.slot[rows]] = lost(submodel)[:, rows]
         if variable.varies_by == "row":
-            missing[:, variable.slot] |= absent | (gone & (modelled | (name == response)))
+            # An auxiliary variable with no gaps, as from a register, outlasts drop-out.
+            outlasts = name in auxiliaries and not np.isnan(variable.by_row[modelled]).any()
+            missing[:, variable.slot] |= absent | (gone & ((modelled & (not outlasts)) | (name == response)))
         hidden[name] = missing
     _keep_answered(spec, hidden, surveyed & ~absent & ~gone)
     return Losses(hidden, outcomes)

@@ -15,10 +15,10 @@ import pandas as pd
 from scipy.special import ndtri
 
 from mnarformula.engine.conditional import draws as conditional
-from mnarformula.engine.likelihood.unknowns import State
+from mnarformula.engine.likelihood.unknowns import State, Unknowns
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
-from mnarformula.results.evaluate import Rows, own_rows
+from mnarformula.results.evaluate import Rows, inputs, own_rows
 from mnarformula.results.forward import finish
 from mnarformula.results.latent_draws import chunks, random_stream, spread, states
 from mnarformula.results.pattern_mixture import Departure, after_dropout, departure_of
@@ -65,17 +65,26 @@ def unselected_states(
     """Make a function that draws the people on `rows` as if their being missing said nothing about them."""
     values = posterior.values.copy()
     values[..., spec.delta_places] = 0
-    ignoring = spec.fixing(dict.fromkeys(spec.deltas, 0.0)), replace(posterior, values=values)
     name, people = str(submodel.subject), np.unique(spec.panel.person[rows])
+    unselected = replace(posterior, values=values)
+    # Values that were sampled have seen the deltas, so they are drawn afresh: forwards, or if auxiliary
+    # variables say something about them, given those.
+    informed = any(ref.name == name for each in spec.auxiliaries for ref in inputs(each.all_predictors))
+    if informed:
+        cells = Unknowns(spec).cells
+        own = np.concatenate([cells[each].ids for each in subject_models(spec, name)])
+        kept = ~np.isin(posterior.node_ids, own)
+        unselected = replace(unselected, node_ids=posterior.node_ids[kept], nodes=posterior.nodes[..., kept])
+    ignoring = spec.fixing(dict.fromkeys(spec.deltas, 0.0)), unselected
     rng = random_stream(posterior.seed, "unselected")
 
     def draw(draws: np.ndarray) -> Iterator[State]:
         for part in chunks(len(draws), len(spec.panel.person)):
             state = conditional.draw_unknowns(*ignoring, draws[part], rng, people)
-            # Values that were sampled as nodes have seen the deltas, so all are drawn afresh.
-            blank = np.tile(spec.panel.variables[name].values, (len(state.parameters), 1))
-            state = finish(spec, replace(state, values={**state.values, name: blank}), rng, people)
-            yield replace(state, parameters=posterior.flat[draws[part]])
+            if not informed:
+                blank = np.tile(spec.panel.variables[name].values, (len(state.parameters), 1))
+                state = replace(state, values={**state.values, name: blank})
+            yield replace(finish(spec, state, rng, people), parameters=posterior.flat[draws[part]])
 
     return draw
 

@@ -3,7 +3,14 @@
 from textwrap import fill
 
 from mnarformula.display.responses import family_in_full
-from mnarformula.spec.assumptions import coverage, mechanism, prior_lines, row_counts, title
+from mnarformula.spec.assumptions import (
+    coverage,
+    mechanism,
+    prior_lines,
+    row_counts,
+    title,
+    variable_assumptions,
+)
 from mnarformula.spec.build import Built
 from mnarformula.spec.types import Spec, SubModel
 
@@ -26,7 +33,9 @@ def printout(built: Built) -> str:
 
     assumed = mechanism(spec, built.pattern_mixture)
     listed = [f"  Deltas: {', '.join(built.deltas)}"] if built.deltas else []
-    sections.append([_HEADLINES[assumed.kind], *map(_sentence, assumed.reasons), *listed])
+    sections.append(
+        [_HEADLINES[assumed.kind], *map(_sentence, (*assumed.reasons, *variable_assumptions(built))), *listed]
+    )
     return "\n\n".join("\n".join(section) for section in sections)
 
 
