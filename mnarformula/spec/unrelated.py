@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.spec.build import Built
-from mnarformula.spec.screening import screen_of
+from mnarformula.spec.score_tests import screen_of
 from mnarformula.spec.types import Spec
 
 # Several variables are tested at every fit, and a warning should seldom be a false alarm.
