@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import bambi
@@ -57,7 +58,10 @@ def _numbers(value: Any, name: str, key: str) -> float | tuple[float, ...]:
 
 
 def to_bambi(spec: Spec, definition: Definition) -> bambi.Model:
-    """Make the Bambi model of a spec in which nothing is missing, with the same priors."""
+    """Make the Bambi model of a spec in which nothing is missing, with the same prior for each label.
+
+    Bambi cannot correlate the priors of different terms, so it gets the margins of our defaults.
+    """
     interest = spec.interest
     if interest.residuals is not None:
         raise MnarError(
@@ -132,19 +136,25 @@ def _predictor_priors(spec: Spec, predictors: Sequence[Predictor], prefix: str) 
         sds = [sd for group in predictor.groups for block in group.blocks for sd in block.sd]
         return [*predictor.coefficients, *sds]
 
+    parameters = list(spec.parameters)
+    for block in (block for predictor in predictors for group in predictor.groups for block in group.blocks):
+        if block.prior is not None:  # Bambi's effects are independent, so each SD keeps only its scale.
+            for number, size in zip(block.sd, np.linalg.norm(block.prior.root, axis=1), strict=True):
+                half_normal = Distribution("HalfNormal", (("sigma", float(size)),))
+                parameters[number] = replace(parameters[number], prior=half_normal)
     terms: dict[str, list[Parameter]] = {}
     for siblings in zip(*map(numbers, predictors), strict=True):
-        first, *others = (spec.parameters[number] for number in siblings)
+        first, *others = (parameters[number] for number in siblings)
         if any(other.prior != first.prior for other in others):
             raise MnarError(
                 f"Bambi cannot give {first.term!r} a different prior for each level of the response."
             )
         terms.setdefault(first.term, []).append(first)
     return {
-        term.removeprefix(prefix): bambi.Prior("Normal", mu=0, sigma=_prior(parameters))
-        if parameters[0].domain == "positive"
-        else _prior(parameters)
-        for term, parameters in terms.items()
+        term.removeprefix(prefix): bambi.Prior("Normal", mu=0, sigma=_prior(members))
+        if members[0].domain == "positive"
+        else _prior(members)
+        for term, members in terms.items()
     }
 
 

@@ -12,11 +12,12 @@ from mnarformula.engine.autodiff.symbolic import applied
 from mnarformula.engine.likelihood.coordinates import (
     bounds,
     centrings,
-    correlations,
+    correlated_priors,
     free_part,
-    lkj_blocks,
+    normal_root,
     ordered_sets,
 )
+from mnarformula.engine.likelihood.covariance_priors import Variate, covariance_blocks
 from mnarformula.engine.likelihood.factors import Factors
 from mnarformula.engine.likelihood.gaussian import effect_factor
 from mnarformula.engine.likelihood.log_density import Target
@@ -99,6 +100,11 @@ def _variable(name: str, parameter: Parameter, start: float) -> Any:
     return variable
 
 
+def _variate(label: str, variate: Variate) -> Any:
+    distribution = getattr(pm, variate.distribution)
+    return distribution(_vector_name(f"{label}_{variate.name}"), *variate.arguments)
+
+
 def _parameters(spec: Spec, start: np.ndarray) -> list[Any]:
     """Make one variable a label."""
     centring = {
@@ -109,30 +115,40 @@ def _parameters(spec: Spec, start: np.ndarray) -> list[Any]:
     }
     values: list[Any] = [None] * len(spec.parameters)
     derived: dict[int, Any] = {}
+    centred_start = start.copy()
+    for place, (coefficients, weights) in centring.items():
+        centred_start[place] += start[coefficients] @ weights
+    # Each intercept is made for centred predictors first, and shifted once its slopes exist.
+    made = {}
+    for places, mean, covariance in correlated_priors(spec):
+        name, root = _vector_name(f"{spec.parameters[places[0]].label}_standardised"), normal_root(covariance)
+        standard = pm.Normal(name, shape=places.size)
+        pm.modelcontext(None).set_initval(standard, np.linalg.solve(root, centred_start[places] - mean))
+        joint = mean + pt.dot(root, standard)
+        made |= {place: joint[i] for i, place in enumerate(places)}
+    derived |= {place: value for place, value in made.items() if place not in centring}
     for place, parameter in enumerate(spec.parameters):
         if parameter.fixed:
             values[place] = pt.constant(parameter.prior, dtype="float64")
-        elif parameter.prior is not None and place not in centring:
+        elif parameter.prior is not None and place not in centring and place not in made:
             values[place] = _variable(parameter.label, parameter, start[place])
     for number, prior in enumerate(spec.joint_priors):
         places, mean, covariance = free_part(spec, prior.parameters, prior.mean, prior.covariance)
         if places.size:
             joint = pm.MvNormal(f"elicited_{number}", mean, covariance)
             derived |= {place: joint[i] for i, place in enumerate(places)}
-    for block, shapes in lkj_blocks(spec):
-        name = _vector_name(f"{spec.parameters[block.correlation[0]].label}_partial")
-        partial = 2 * pm.Beta(name, shapes, shapes) - 1
-        entries = correlations([partial[i] for i in range(shapes.size)], block.sd.size)
-        derived |= dict(zip(block.correlation, entries, strict=True))
+    for block in covariance_blocks(spec):
+        label = spec.parameters[block.places[0]].label
+        entries = block.entries([_variate(label, variate) for variate in block.variates])
+        derived |= dict(zip(block.places, entries, strict=True))
     for place, value in derived.items():
         values[place] = pm.Deterministic(_name(spec.parameters[place].label), value)
     for place, (coefficients, weights) in centring.items():
         parameter = spec.parameters[place]
-        centred = _variable(
-            f"{parameter.label}_centred", parameter, start[place] + start[coefficients] @ weights
-        )
+        if place not in made:
+            made[place] = _variable(f"{parameter.label}_centred", parameter, centred_start[place])
         shift = pt.stack([values[each] for each in coefficients]) @ weights
-        values[place] = pm.Deterministic(_name(parameter.label), centred - shift)
+        values[place] = pm.Deterministic(_name(parameter.label), made[place] - shift)
     for places in ordered_sets(spec):
         increasing = pt.all(pt.diff(pt.stack([values[place] for place in places])) > 0)
         pm.Potential(_name(f"{spec.parameters[places[0]].term}_order"), pt.switch(increasing, 0.0, -np.inf))

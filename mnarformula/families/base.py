@@ -20,7 +20,7 @@ type Aux = Mapping[str, Values]
 
 
 class Default(NamedTuple):
-    """An auxiliary parameter's default prior (as Bambi's), its domain and a first guess."""
+    """An auxiliary parameter's default prior, its domain and a first guess."""
 
     distribution: str
     arguments: tuple[tuple[str, float], ...]
@@ -134,7 +134,7 @@ class Family:
         raise NotImplementedError
 
     def auxiliary_defaults(self, w: np.ndarray) -> dict[str, Default]:
-        """Scale the auxiliaries' priors to the observed `w`. For thresholds see `threshold_defaults`."""
+        """Scale the auxiliaries' priors to the observed `w`."""
         return {}
 
     def check(self, y: np.ndarray, name: str) -> None:

@@ -186,15 +186,10 @@ class _Cumulative(_Levels):
         return np.moveaxis(np.diff(below, axis=0, prepend=0.0, append=1.0), 0, -1)
 
 
-def threshold_defaults(family: Family, w: np.ndarray, levels: int) -> list[Default]:
-    """Give each threshold Bambi's prior, and start it where the observed codes `w` put it."""
+def threshold_starts(family: Family, w: np.ndarray, levels: int) -> np.ndarray:
+    """Put the thresholds where the observed codes `w` do."""
     counts = np.bincount(w[~np.isnan(w)].astype(int), minlength=levels) + 0.5
-    starts = family.link.forward(np.cumsum(counts)[:-1] / counts.sum())
-    means = np.round(np.linspace(-2, 2, levels - 1), 2)
-    return [
-        Default("Normal", (("mu", float(mean)), ("sigma", 1.0)), "real", float(start))
-        for mean, start in zip(means, starts, strict=True)
-    ]
+    return family.link.forward(np.cumsum(counts)[:-1] / counts.sum())
 
 
 class _Categorical(_Levels):

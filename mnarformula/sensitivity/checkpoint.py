@@ -55,8 +55,9 @@ def model_digest(spec: Spec) -> str:
         parts += [part.trials, part.absorbing, part.residuals and part.residuals.kind]
         for predictor in part.all_predictors:
             parts += [term.name for term in predictor.offsets]
-            parts += [block.eta for group in predictor.groups for block in group.blocks]
-        parts.append(part.residuals and part.residuals.covariance.eta)
+        for block in part.covariances:
+            parts += [block.eta] if block.prior is None else [block.prior.root, block.prior.df]
+        parts += [joint.matrix for joint in part.prior_correlations]
     return _digest(*parts)
 
 

@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from mnarformula.errors import MnarError
-from mnarformula.families.discrete import threshold_defaults
+from mnarformula.families.discrete import threshold_starts
 from mnarformula.formula.refs import Ref
 from mnarformula.formula.terms import Design, GroupTerm, level_label
 from mnarformula.limits import MAX_PARAMETERS
@@ -18,8 +18,8 @@ from mnarformula.spec.defaults import (
     coefficient_defaults,
     group_sd_defaults,
     log_sigma_scale,
-    normal,
     response_scale,
+    threshold_prior,
 )
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.groups import group_effects
@@ -32,9 +32,12 @@ from mnarformula.spec.types import (
     GroupEffects,
     Parameter,
     Predictor,
+    PriorCorrelation,
     SubModel,
 )
 from mnarformula.wording import listing
+
+_UNCORRELATED = 1e-9  # a correlation that is only rounding error
 
 
 class Assembler:
@@ -59,17 +62,20 @@ class Assembler:
         if family.ordinal:  # The thresholds do the intercept's work.
             design = replace(design, terms=tuple(term for term in design.terms if term.name != "Intercept"))
         shares = y if draft.trials is None else y / np.maximum(draft.trials[informative], 1)
-        predictors, columns = self._predictors(draft, design, prefix, self._scales(draft, shares))
+        predictors, columns, joint = self._predictors(draft, design, prefix, self._scales(draft, shares))
 
         auxiliary, log_sigma, correlated = {}, None, None
         for name, default in family.auxiliary_defaults(w).items():
             prior = Distribution(default.distribution, default.arguments)
             parameter = Parameter(prefix + name, prefix + name, prior, default.domain, default.start)
             if name == "sigma" and residuals != "independent":
-                correlated = correlated_residuals(model_frame, self.register, draft, residuals, parameter)
+                correlated = correlated_residuals(
+                    model_frame, self.register, draft, columns, residuals, parameter
+                )
             if name == "sigma" and draft.sigma is not None:
                 scale = log_sigma_scale(default.start, self._mean_offset(draft.sigma, draft.rows))
-                (log_sigma,), _ = self._predictors(draft, draft.sigma, "sigma_", {None: scale})
+                (log_sigma,), _, own = self._predictors(draft, draft.sigma, "sigma_", {None: scale})
+                joint += own
             elif name != "sigma" or residuals != "unstructured":
                 auxiliary[name] = self.register.add([parameter])
         if residuals != "independent" and correlated is None:
@@ -99,6 +105,7 @@ class Assembler:
             event=draft.event,
             automatic=draft.automatic,
             eligible=draft.eligible,
+            prior_correlations=joint,
         )
 
     def _free_name(self, draft: Draft) -> str:
@@ -127,13 +134,19 @@ class Assembler:
         """Scale each predictor of the mean, under its level of the response or under None."""
         family, offset = draft.family, self._mean_offset(draft.design, draft.rows)
         beyond_first = (y > 0) * 1.0 if family.support == "levels" else y
-        scale = response_scale(family, beyond_first, offset, draft.role == "interest")
+        scale = response_scale(
+            family, beyond_first, offset, draft.role == "interest", bool(draft.design.groups)
+        )
         if not family.nominal:
             return {None: scale}
         levels = self.model_frame.panel.variables[draft.response].levels or ()
         counts = np.bincount(y.astype(int), minlength=len(levels)) + 0.5
         return {
-            level_label(level): replace(scale, location=float(np.log(count / counts[0])) - (offset or 0.0))
+            level_label(level): replace(
+                scale,
+                location=float(np.log(count / counts[0])) - (offset or 0.0),
+                prior_mean=-(offset or 0.0),
+            )
             for level, count in zip(levels[1:], counts[1:], strict=True)
         }
 
@@ -146,8 +159,8 @@ class Assembler:
 
     def _predictors(
         self, draft: Draft, design: Design, prefix: str, scales: dict[str | None, Scale]
-    ) -> tuple[tuple[Predictor, ...], Columns]:
-        """Make one predictor for each of `scales`."""
+    ) -> tuple[tuple[Predictor, ...], Columns, tuple[PriorCorrelation, ...]]:
+        """Make one predictor for each of `scales`; give also their columns, and their priors' correlations."""
         register, interest = self.register, draft.role == "interest"
         columns = Columns.of(design.terms, self.model_frame.panel, draft.rows, self._effects)
         if len(register.parameters) + len(columns.labels) * len(scales) > MAX_PARAMETERS:
@@ -159,7 +172,12 @@ class Assembler:
             [is_delta(self.model_frame, draft, term) for term in design.terms for _ in term.labels],
             dtype=bool,
         )
-        defaults = {level: coefficient_defaults(columns, scale, deltas) for level, scale in scales.items()}
+        lookup = observed_on(self.model_frame.panel, draft.rows)
+        defaults = {}
+        for level, scale in scales.items():  # Their priors differ only in location.
+            defaults[level], correlation = coefficient_defaults(
+                columns, lookup, deltas, scale, draft.family.ordinal
+            )
         numbers = np.zeros((len(columns.labels), len(scales)), dtype=int)
         names = [term.name for term in design.terms for _ in term.labels]
         for name, run in groupby(range(len(names)), names.__getitem__):
@@ -190,7 +208,19 @@ class Assembler:
             )
             for place, (level, scale) in enumerate(scales.items())
         )
-        return predictors, columns
+        return (
+            predictors,
+            columns,
+            self._prior_correlations(numbers[~deltas], correlation[~deltas][:, ~deltas]),
+        )
+
+    def _prior_correlations(self, numbers: np.ndarray, matrix: np.ndarray) -> tuple[PriorCorrelation, ...]:
+        """Tie together those of the coefficients `numbers` (columns, predictors) that kept their defaults."""
+        # A categorical response's levels are alike, so their differences from the reference correlate by 1/2.
+        matrix = np.kron(matrix, (1 + np.eye(numbers.shape[1])) / 2)
+        kept = ~np.isin(numbers.ravel(), list(self.register.chosen))
+        kept &= (np.abs(matrix[:, kept]) > _UNCORRELATED).sum(axis=1) > 1
+        return (PriorCorrelation(numbers.ravel()[kept], matrix[np.ix_(kept, kept)]),) if kept.any() else ()
 
     def _group(
         self, draft: Draft, groups: Sequence[GroupTerm], prefix: str, level: str | None, scale: Scale
@@ -209,13 +239,11 @@ class Assembler:
             Parameter(
                 f"{prefix}threshold[{place}]",
                 f"{prefix}threshold",
-                Distribution(default.distribution, default.arguments)
-                if draft.role == "interest"
-                else normal(0, 5),
-                start=default.start,
+                threshold_prior(bool(draft.design.groups)),
+                start=float(start),
                 centred=True,
             )
-            for place, default in enumerate(threshold_defaults(draft.family, w, levels))
+            for place, start in enumerate(threshold_starts(draft.family, w, levels))
         ]
         numbers = self.register.add(term)
         fixed = [

@@ -195,7 +195,8 @@ def coverage(spec: Spec, submodel: SubModel) -> str:
 def prior_lines(spec: Spec, submodel: SubModel) -> list[tuple[str, str]]:
     """Give each of a sub-model's labels with its prior; free correlations share one line."""
     numbers = [number for predictor in submodel.all_predictors for number in predictor.coefficients]
-    lines = [_line(spec.parameters[number]) for number in numbers]
+    correlated = {number for joint in submodel.prior_correlations for number in joint.parameters}
+    lines = [_line(spec.parameters[number], number in correlated) for number in numbers]
     for block in (block for group in submodel.groups for block in group.blocks):
         lines += _covariance_lines(spec, block)
     lines += [_line(spec.parameters[number]) for numbers in submodel.auxiliary.values() for number in numbers]
@@ -206,15 +207,29 @@ def prior_lines(spec: Spec, submodel: SubModel) -> list[tuple[str, str]]:
 
 def _covariance_lines(spec: Spec, covariance: Covariance) -> list[tuple[str, str]]:
     correlations = [spec.parameters[number] for number in covariance.correlation]
-    lines = [_line(spec.parameters[number]) for number in covariance.sd]
-    if correlations and correlations[0].prior is None:
-        name = correlations[0].label if len(correlations) == 1 else correlations[0].term
-        return [*lines, (name, f"LKJ(eta={covariance.eta:g})")]
-    return lines + [_line(parameter) for parameter in correlations]
+    if not correlations or correlations[0].prior is not None:
+        return [_line(spec.parameters[number]) for number in (*covariance.sd, *covariance.correlation)]
+    name = correlations[0].label if len(correlations) == 1 else correlations[0].term
+    scales, prior = [spec.parameters[number] for number in covariance.sd], covariance.prior
+    if prior is None or scales[0].prior is not None:
+        text = (
+            f"LKJ(eta={covariance.eta:g})" if prior is None else "each uniform, as under an inverse Wishart"
+        )
+        return [*map(_line, scales), (name, text)]
+    if prior.df is None:
+        joint = f"LKJ(eta={covariance.eta:g}) and half-normal SDs, for standardised predictors"
+    else:
+        joint = "weak inverse Wishart, scaled to the least-squares residuals"
+    sizes = np.linalg.norm(prior.root, axis=1)
+    lines = [
+        (each.label, f"joint with {name}; scale {size:.4g}") for each, size in zip(scales, sizes, strict=True)
+    ]
+    return [*lines, (name, joint)]
 
 
-def _line(parameter: Parameter) -> tuple[str, str]:
+def _line(parameter: Parameter, correlated: bool = False) -> tuple[str, str]:
     prior = parameter.prior
     if isinstance(prior, Distribution):
-        return parameter.label, describe(prior) + ", for centred predictors" * parameter.centred
+        notes = ", for centred predictors" * parameter.centred + ", correlated" * correlated
+        return parameter.label, describe(prior) + notes
     return parameter.label, "part of the elicited joint prior" if prior is None else f"fixed at {prior:g}"

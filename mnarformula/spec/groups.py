@@ -9,8 +9,8 @@ import pandas as pd
 from mnarformula.errors import MnarError
 from mnarformula.formula.terms import GroupTerm, level_label
 from mnarformula.spec import checks
-from mnarformula.spec.columns import Columns
-from mnarformula.spec.defaults import Scale, group_sd_defaults
+from mnarformula.spec.columns import Columns, observed_on
+from mnarformula.spec.defaults import Scale, group_covariance_default, group_sd_defaults
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.labels import indexed, label_pairs
 from mnarformula.spec.priors import Register
@@ -50,9 +50,12 @@ def group_effects(
         if group.correlated:
             names = [label.removeprefix(prefix) for label in labels[first:]]
             pairs = [f"{prefix}corr({a}, {b})" for a, b in label_pairs(names, f"effects of {factor!r}")]
-            blocks.append(
-                Covariance(np.array(sd), *register.add_correlations(pairs, f"{prefix}corr({factor})"))
-            )
+            block = Covariance(np.array(sd), *register.add_correlations(pairs, f"{prefix}corr({factor})"))
+            if pairs:
+                own = Columns.of(group.terms, model_frame.panel, draft.rows, {})
+                lookup = observed_on(model_frame.panel, draft.rows)
+                block = register.under_default(block, group_covariance_default(own, lookup, scale))
+            blocks.append(block)
         else:
             blocks += [Covariance(np.array([each]), np.zeros(0, dtype=int)) for each in sd]
     return GroupEffects(factor, levels, index, columns.terms, tuple(labels), tuple(blocks), groups[0].factor)

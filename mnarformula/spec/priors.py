@@ -8,7 +8,7 @@ import numpy as np
 from mnarformula.errors import MnarError
 from mnarformula.spec.definition import ElicitedPrior, GivenPrior, PriorEntry
 from mnarformula.spec.distributions import start_within
-from mnarformula.spec.types import Distribution, JointPrior, Parameter
+from mnarformula.spec.types import Covariance, CovariancePrior, Distribution, JointPrior, Parameter
 from mnarformula.wording import listing, squeeze, suggestion
 
 # Bambi's keys for all the slopes, and all the group terms, of the model of interest.
@@ -30,6 +30,7 @@ class Register:
         self.parameters: list[Parameter] = []
         self.position: dict[str, int] = {}
         self.informed: set[int] = set()  # those with a prior that the user wrote for them in particular
+        self.chosen: set[int] = set()  # those that any of the user's entries reaches
         self._priors = priors
         self._inherited = inherited
         self._keys = {squeeze(key): key for key in priors}
@@ -59,7 +60,7 @@ class Register:
                 if isinstance(entry, GivenPrior) and entry.centred is not None:
                     centred = entry.centred
                 parameter = replace(parameter, centred=centred)
-            numbers.append(self._append(parameter, informed=key is not None and key not in WILDCARDS))
+            numbers.append(self._append(parameter, key))
         return np.array(numbers, dtype=int)
 
     def add_correlations(self, labels: Sequence[str], term: str) -> tuple[np.ndarray, float]:
@@ -79,9 +80,17 @@ class Register:
                 parameter = self._given(
                     parameter, self._priors[key], key, *((0, 1) if own else (place, len(labels)))
                 )
-            numbers.append(self._append(parameter, informed=False))
+            numbers.append(self._append(parameter, key))
         _check_correlations([self.parameters[number] for number in numbers], term)
         return np.array(numbers, dtype=int), eta
+
+    def under_default(self, block: Covariance, prior: CovariancePrior | None) -> Covariance:
+        """Put a block's SDs and correlations under one `prior`, unless the user chose a prior for any."""
+        if prior is None or not self.chosen.isdisjoint([*block.sd, *block.correlation]):
+            return block
+        for number in block.sd:
+            self.parameters[number] = replace(self.parameters[number], prior=None)
+        return replace(block, prior=prior)
 
     def joint_priors(self) -> tuple[JointPrior, ...]:
         """Gather the elicited priors, each over those of its labels that follow it or are fixed."""
@@ -117,7 +126,7 @@ class Register:
                 )
         return {key: entry for key, entry in self._priors.items() if key in self._used}
 
-    def _append(self, parameter: Parameter, informed: bool) -> int:
+    def _append(self, parameter: Parameter, key: str | None) -> int:
         if parameter.label in self.position:
             raise MnarError(
                 f"Two parameters would both be labelled {parameter.label!r}. Rename the column that causes "
@@ -125,8 +134,10 @@ class Register:
             )
         number = self.position[parameter.label] = len(self.parameters)
         self.parameters.append(parameter)
-        if informed:
-            self.informed.add(number)
+        if key is not None:
+            self.chosen.add(number)
+            if key not in WILDCARDS:
+                self.informed.add(number)
         return number
 
     def _find(self, parameter: Parameter, wildcard: str) -> str | None:

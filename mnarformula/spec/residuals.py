@@ -7,23 +7,31 @@ import numpy as np
 
 from mnarformula.errors import MnarError, warn
 from mnarformula.formula.terms import level_label
+from mnarformula.spec.columns import Columns
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.labels import label_pairs
 from mnarformula.spec.priors import Register
 from mnarformula.spec.types import Covariance, Distribution, Parameter, Residuals
+from mnarformula.spec.unstructured import correlation_default, covariance_default
 
 
 def correlated_residuals(
-    model_frame: ModelFrame, register: Register, draft: Draft, kind: str, sigma: Parameter
+    model_frame: ModelFrame, register: Register, draft: Draft, columns: Columns, kind: str, sigma: Parameter
 ) -> Residuals:
-    """Add the parameters of a `kind` of correlation; `sigma` is the default for a scale."""
+    """Add a `kind` of correlation; `columns` are the mean's, and `sigma` is a scale's default."""
     panel, ledger = model_frame.panel, model_frame.ledger
     _check_residuals(model_frame, draft, kind)
     if kind == "unstructured":
         waves = [level_label(wave) for wave in panel.waves]
         sd = register.add([replace(sigma, label=f"sigma[{wave}]") for wave in waves])
         pairs = [f"rho[{a}, {b}]" for a, b in label_pairs(waves, "waves")]
-        return Residuals("unstructured", Covariance(sd, *register.add_correlations(pairs, "rho")))
+        block = Covariance(sd, *register.add_correlations(pairs, "rho"))
+        if not pairs or not register.chosen.isdisjoint(block.correlation):
+            return Residuals("unstructured", block)
+        if not register.chosen.isdisjoint(sd):
+            return Residuals("unstructured", replace(block, prior=correlation_default(sd.size)))
+        default = covariance_default(model_frame, draft, columns, sigma.start)
+        return Residuals("unstructured", register.under_default(block, default))
     most = int(np.bincount(panel.person[draft.rows]).max())
     if most < 2:
         raise MnarError(f"No {ledger.id!r} has two rows, so residuals cannot be correlated.")

@@ -70,16 +70,42 @@ class JointPrior:
 
 
 @dataclass(frozen=True, eq=False)
+class PriorCorrelation:
+    """The correlation `matrix` of some coefficients' normal priors, which are then the margins of one prior."""
+
+    parameters: np.ndarray
+    matrix: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class CovariancePrior:
+    """A prior on a covariance matrix ``root @ S @ root.T``.
+
+    Attributes
+    ----------
+    root : ndarray, (n, n)
+    df : ndarray, (n,), or None
+        If given, S is inverse Wishart with an identity scale, and these are the degrees of freedom of each
+        variable's variance given those before it. Otherwise S has HalfNormal(1) SDs and LKJ correlations.
+    """
+
+    root: np.ndarray
+    df: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Covariance:
     """Standard deviations, and their correlations in the order of ``np.tril_indices(n, -1)``.
 
     The correlations are all fixed, or all free under an LKJ prior with concentration `eta`.
-    A lone correlation may have a prior of its own instead.
+    A lone correlation may have a prior of its own instead. Where there is a `prior`, it covers the
+    correlations, and the SDs unless they have their own.
     """
 
     sd: np.ndarray
     correlation: np.ndarray
     eta: float = 1.0
+    prior: CovariancePrior | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,6 +221,8 @@ class SubModel:
         Whether it is a model of a covariate or an auxiliary variable that the user did not write.
     eligible : ndarray of int or None
         For a missingness model, the rows that it would cover if nobody had yet left or been absent.
+    prior_correlations : tuple of PriorCorrelation
+        Those of its coefficients' default priors.
     """
 
     name: str
@@ -214,6 +242,7 @@ class SubModel:
     event: str | None = None
     automatic: bool = False
     eligible: np.ndarray | None = None
+    prior_correlations: tuple[PriorCorrelation, ...] = ()
 
     @property
     def all_predictors(self) -> tuple[Predictor, ...]:
@@ -226,12 +255,16 @@ class SubModel:
         return tuple(group for predictor in self.all_predictors for group in predictor.groups)
 
     @property
+    def covariances(self) -> list[Covariance]:
+        """Those of its group effects, and then of its residuals."""
+        blocks = [block for group in self.groups for block in group.blocks]
+        return blocks if self.residuals is None else [*blocks, self.residuals.covariance]
+
+    @property
     def parameters(self) -> list[int]:
         """The numbers of all its parameters."""
-        covariances = [block for group in self.groups for block in group.blocks]
-        covariances += [] if self.residuals is None else [self.residuals.covariance]
         runs = [predictor.coefficients for predictor in self.all_predictors] + list(self.auxiliary.values())
-        runs += [run for covariance in covariances for run in (covariance.sd, covariance.correlation)]
+        runs += [run for covariance in self.covariances for run in (covariance.sd, covariance.correlation)]
         return [int(number) for run in runs for number in run]
 
     @property

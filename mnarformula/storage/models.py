@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.data.frames import kept_rows
-from mnarformula.engine.likelihood.coordinates import lkj_blocks
+from mnarformula.engine.likelihood.covariance_priors import covariance_blocks
 from mnarformula.engine.likelihood.unknowns import Unknowns
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError, MnarWarning
@@ -92,7 +92,7 @@ def _resolved_priors(spec: Spec) -> dict[str, GivenPrior | float | None]:
         else each.prior
         for each in spec.parameters
     }
-    for block, _ in lkj_blocks(spec):
+    for block in (each.covariance for each in covariance_blocks(spec) if each.covariance.prior is None):
         priors |= {
             spec.parameters[j].label: GivenPrior("LKJCorr", {"eta": block.eta}) for j in block.correlation
         }

@@ -1,5 +1,6 @@
 """Write out each sub-model's distribution, linear predictor and priors."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -235,12 +236,25 @@ class _Writer:
         self.definitions.append(Line(f"({', '.join(effects)})", r"\sim", right))
 
     def _correlations(self, covariance: Covariance, symbol: str) -> None:
-        if all(self.spec.parameters[parameter].prior is None for parameter in covariance.correlation):
-            lkj = rf"\operatorname{{LKJ}}(\eta = {number(covariance.eta)})"
-            self.priors.append(Line(symbol, r"\sim", (lkj,), "the correlation matrix"))
-        else:
+        prior, lkj = covariance.prior, rf"\operatorname{{LKJ}}(\eta = {number(covariance.eta)})"
+        if any(self.spec.parameters[parameter].prior is not None for parameter in covariance.correlation):
             for place, parameter in enumerate(covariance.correlation, 1):
                 self._declare(parameter, f"{{{symbol}}}_{{[{place}]}}")
+        elif prior is None:
+            self.priors.append(Line(symbol, r"\sim", (lkj,), "the correlation matrix"))
+        elif prior.df is None:
+            note = "with half-normal SDs, both for standardised predictors"
+            self.priors.append(Line(symbol, r"\sim", (lkj,), note))
+        elif self.spec.parameters[covariance.sd[0]].prior is None:
+            df = ", ".join(map(number, prior.df))
+            wishart = rf"\operatorname{{InverseWishart}}(\Psi; {df})"
+            note = "with the degrees of freedom of each wave given those before"
+            self.priors.append(Line(r"\Sigma", r"\sim", (wishart,), note))
+        else:
+            wishart = rf"\operatorname{{InverseWishart}}(I, {prior.df.size + 1})"
+            self.priors.append(
+                Line(symbol, r"\sim", (text("correlations of"), rf"\; {wishart}"), "each is uniform")
+            )
 
     def _declare(self, place: int, symbol: str) -> str:
         """Record the prior of the parameter that `symbol` stands for."""
@@ -251,6 +265,15 @@ class _Writer:
             return symbol
         if parameter.prior is not None:
             prior, note = parameter.prior, note + ", for centred predictors" * parameter.centred
+            if any(place in joint.parameters for joint in self.submodel.prior_correlations):
+                note += ", margin of a joint prior"
+        elif block := next((each for each in self.submodel.covariances if place in each.sd), None):
+            assert block.prior is not None
+            size = math.hypot(*block.prior.root[list(block.sd).index(place)])
+            self.priors.append(
+                Line(symbol, r"\sim", (text("jointly, with scale"), rf"\; {number(size)}"), note)
+            )
+            return symbol
         else:
             joint = next(joint for joint in self.spec.joint_priors if place in joint.parameters)
             own = list(joint.parameters).index(place)

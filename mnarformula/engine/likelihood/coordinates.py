@@ -7,11 +7,12 @@ import numpy as np
 import pymc as pm
 from scipy import special
 
-from mnarformula.engine.autodiff.arrays import add_at, assemble, dot, join, matvec, take, total
+from mnarformula.engine.autodiff.arrays import add_at, assemble, join, matvec, take, total
+from mnarformula.engine.likelihood.covariance_priors import covariance_blocks
 from mnarformula.engine.likelihood.prior_densities import log_density, support
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Values
-from mnarformula.spec.types import Covariance, Distribution, Parameter, Spec
+from mnarformula.spec.types import Distribution, Parameter, Spec
 
 _DOMAINS = {"real": (-np.inf, np.inf), "positive": (0.0, np.inf), "correlation": (-1.0, 1.0)}
 
@@ -25,33 +26,24 @@ def bounds(parameter: Parameter) -> tuple[float, float]:
     return low, high
 
 
-def lkj_blocks(spec: Spec) -> Iterator[tuple[Covariance, np.ndarray]]:
-    """Give each block of correlations under an LKJ prior, with the Beta shape of each partial correlation."""
+def correlated_priors(spec: Spec) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Give each set of free coefficients with a joint default prior, its mean and its covariance.
+
+    Intercepts are centred. Fixing one of a set leaves the prior of the others as it was.
+    """
     for submodel in spec.submodels:
-        blocks = [block for p in submodel.all_predictors for group in p.groups for block in group.blocks]
-        for block in blocks + ([submodel.residuals.covariance] if submodel.residuals else []):
-            if block.correlation.size and spec.parameters[block.correlation[0]].prior is None:
-                yield block, block.eta + (block.sd.size - 2 - np.tril_indices(block.sd.size, -1)[1]) / 2
+        for joint in submodel.prior_correlations:
+            priors = [spec.parameters[place].prior for place in joint.parameters]
+            free = np.array([isinstance(prior, Distribution) for prior in priors])
+            margins = [dict(prior.arguments) for prior in priors if isinstance(prior, Distribution)]
+            if margins:
+                mean, sd = (np.array([margin[name] for margin in margins]) for name in ("mu", "sigma"))
+                yield joint.parameters[free], mean, joint.matrix[np.ix_(free, free)] * np.outer(sd, sd)
 
 
-def correlations(partial: Sequence[Values], size: int) -> list[Values]:
-    """Turn partial correlations, each in (-1, 1), into the lower triangle of a valid correlation matrix."""
-    factor, remaining = [], iter(partial)
-    for i in range(size):
-        row, left = [], 1.0
-        for _ in range(i):
-            value = next(remaining)
-            row.append(value * left)
-            left = left * (1 - value * value) ** 0.5
-        factor.append([*row, left])
-    return [dot(factor[i], factor[j]) for i in range(size) for j in range(i)]
-
-
-def _partial_correlations(values: np.ndarray, size: int) -> np.ndarray:
-    matrix, below = np.eye(size), np.tril_indices(size, -1)
-    matrix[below] = values
-    factor = np.linalg.cholesky(matrix)
-    return (factor / np.sqrt(np.maximum(1 - np.cumsum(factor**2, axis=1) + factor**2, 1e-300)))[below]
+def normal_root(covariance: np.ndarray) -> np.ndarray:
+    """Give a lower triangular square root, although rounding may have left `covariance` singular."""
+    return np.linalg.cholesky(covariance + np.diag(np.diag(covariance)) * 1e-15 * len(covariance))
 
 
 def centrings(spec: Spec) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -83,12 +75,12 @@ class Coordinates:
         self._start = np.array([p.prior if p.fixed else p.start for p in parameters], float)
         self._unit = np.array([parameter.unit for parameter in parameters])
         self._low, self._high = np.array([bounds(parameter) for parameter in parameters]).T
-        self._lkj, self._ordered = list(lkj_blocks(spec)), ordered_sets(spec)
+        self._blocks, self._ordered = covariance_blocks(spec), ordered_sets(spec)
         below, above = np.isfinite(self._low), np.isfinite(self._high)
         self.unbounded = ~fixed & ~below & ~above
 
         plain = ~fixed
-        for places in [block.correlation for block, _ in self._lkj] + self._ordered:
+        for places in [block.places for block in self._blocks] + self._ordered:
             plain[places] = False
         self._real, self._interval = (
             np.flatnonzero(plain & ~below & ~above),
@@ -115,6 +107,10 @@ class Coordinates:
             )
         self._prior_is_centred = np.array([parameters[place].centred for place in self._centred], bool)
         self._drawn_centred = ~fixed[self._centred] & (self.unbounded[self._centred] | self._prior_is_centred)
+        self._correlated = [
+            (places, mean, np.linalg.inv(normal_root(covariance)))
+            for places, mean, covariance in correlated_priors(spec)
+        ]
 
     def _shift(self, values: Values, which: np.ndarray) -> Values:
         if not self._centring[which].any():
@@ -122,7 +118,7 @@ class Coordinates:
         return add_at(matvec(self._centring[which], values), self._centred[which], self._start.size)
 
     def parameters(self, x: Values) -> tuple[Values, Values]:
-        """Give all the parameters, and the log Jacobian with the LKJ densities."""
+        """Give all the parameters, and the log Jacobian with the densities of the covariance blocks."""
 
         def at(places: np.ndarray) -> Values:
             return take(x, self._place[places]) if places.size else np.zeros(0)
@@ -139,15 +135,10 @@ class Coordinates:
             steps = join([at(places[:1]), self._steps(places) * np.exp(at(places[1:]))])
             parts.append((places, self._start[places[0]] + matvec(np.tri(places.size), steps)))
             log_jacobian = log_jacobian + total(at(places[1:]))
-        for block, shapes in self._lkj:
-            raw = at(block.correlation)
-            partial = np.tanh(raw)
-            parts.append(
-                (block.correlation, join(correlations([partial[i] for i in range(raw.size)], block.sd.size)))
-            )
-            log_jacobian = log_jacobian + total(
-                shapes * (special.log_expit(2 * raw) + special.log_expit(-2 * raw))
-            )
+        for block in self._blocks:
+            entries, density = block.constrain(at(block.places))
+            parts.append((block.places, entries))
+            log_jacobian = log_jacobian + density
         values = assemble(
             self._start.size, [(places, part, np.arange(places.size)) for places, part in parts]
         )
@@ -165,16 +156,17 @@ class Coordinates:
         for places in self._ordered:
             x[places[0]] = values[places[0]] - self._start[places[0]]
             x[places[1:]] = np.log(np.diff(values[places]) / self._steps(places))
-        for block, _ in self._lkj:
-            x[block.correlation] = np.arctanh(_partial_correlations(values[block.correlation], block.sd.size))
+        for block in self._blocks:
+            x[block.places] = block.unconstrain(values)
         return x[self.free]
 
     def log_prior(self, parameters: Values) -> Values:
-        """Give the log prior density of everything but the LKJ blocks, up to a constant."""
+        """Give the log prior density of everything but the covariance blocks, up to a constant."""
         centred = parameters + self._shift(parameters, self._prior_is_centred)
         alike = defaultdict(list)
+        correlated = {place for places, _, _ in self._correlated for place in places}
         for place, parameter in enumerate(self.spec.parameters):
-            if isinstance(parameter.prior, Distribution):
+            if isinstance(parameter.prior, Distribution) and place not in correlated:
                 keys = tuple(key for key, _ in parameter.prior.arguments)
                 alike[parameter.prior.name, keys].append(
                     (place, *(value for _, value in parameter.prior.arguments))
@@ -184,6 +176,8 @@ class Coordinates:
             places, *arguments = np.array(members, float).T
             value = take(centred, places.astype(int))
             logp = logp + total(log_density(name, dict(zip(keys, arguments, strict=True)), value))
+        for places, mean, whitening in self._correlated:
+            logp = logp - 0.5 * total(np.square(matvec(whitening, take(centred, places) - mean)))
         for prior in self.spec.joint_priors:
             whitening = np.linalg.inv(np.linalg.cholesky(prior.covariance))
             logp = logp - 0.5 * total(
@@ -205,17 +199,19 @@ def free_part(
 
 def draw_prior(spec: Spec, n: int, rng: np.random.Generator) -> np.ndarray:
     """Draw `n` rows of `Spec.parameters` from their prior."""
-    values = np.empty((n, len(spec.parameters)))
+    values, correlated = np.empty((n, len(spec.parameters))), list(correlated_priors(spec))
+    together = {place for places, _, _ in correlated for place in places}
     for place, parameter in enumerate(spec.parameters):
         if isinstance(parameter.prior, float):
             values[:, place] = parameter.prior
-        elif parameter.prior is not None:
+        elif parameter.prior is not None and place not in together:
             values[:, place] = _draw_within([parameter], n, rng)[:, 0]
     for places in ordered_sets(spec):
         values[:, places] = _draw_within([spec.parameters[place] for place in places], n, rng)
-    for block, shapes in lkj_blocks(spec):
-        partial = 2 * rng.beta(shapes, shapes, (n, shapes.size)) - 1
-        values[:, block.correlation] = np.transpose(correlations(list(partial.T), block.sd.size))
+    for block in covariance_blocks(spec):
+        values[:, block.places] = block.draw(n, rng)
+    for places, mean, covariance in correlated:
+        values[:, places] = mean + rng.standard_normal((n, places.size)) @ normal_root(covariance).T
     for prior in spec.joint_priors:
         places, mean, covariance = free_part(spec, prior.parameters, prior.mean, prior.covariance)
         if places.size:
@@ -234,6 +230,8 @@ def _draw_within(parameters: Sequence[Parameter], n: int, rng: np.random.Generat
     kept = np.zeros((0, len(parameters)))
     for size in (n, 10 * n + 1000, 2_000_000):
         draws = np.transpose([_draw(parameter, size, rng) for parameter in parameters])
+        if len({parameter.prior for parameter in parameters}) == 1:
+            draws.sort(axis=1)  # Under one prior every order is as likely, so none need be rejected.
         valid = ((draws >= low) & (draws <= high)).all(axis=1) & (np.diff(draws, axis=1) > 0).all(axis=1)
         kept = np.vstack([kept, draws[valid]])
         if len(kept) >= n:
