@@ -22,6 +22,12 @@ def listing(values: Iterable[Any], limit: int = 5) -> str:
     return shown + (f" and {len(values) - limit:,} more" if len(values) > limit else "")
 
 
+def join_with_and(items: Iterable[str]) -> str:
+    """Write ``a, b and c``."""
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     """Write ``1 row`` or ``1,200 rows``."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
