@@ -41,6 +41,7 @@ from mnarformula.spec.arguments import define
 from mnarformula.spec.build import Built, Inherited, build
 from mnarformula.spec.definition import Definition, Impute, Missingness, PatternMixture
 from mnarformula.spec.types import Spec
+from mnarformula.spec.unrelated import contradictions
 
 
 class Model:
@@ -268,7 +269,8 @@ class Model:
     ) -> Fit:
         """Draw from the posterior, and warn of any check that fails.
 
-        It also warns if another error distribution explains the data without a delta that excludes 0.
+        It also warns if another error distribution explains the data without a delta that excludes 0, or if
+        the observed rows contradict that a variable is unrelated to the response.
 
         Parameters
         ----------
@@ -299,7 +301,7 @@ class Model:
                 "Every parameter is fixed, so there is nothing to fit. Use simulate() to draw data."
             )
         posterior = sample(self.spec, settings)
-        for problem in posterior.problems:
+        for problem in (*posterior.problems, *contradictions(self._built)):
             warn(problem)
         fit = Fit(self, posterior)
         for rival in fit.rivals:
