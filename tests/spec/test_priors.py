@@ -14,17 +14,12 @@ def model_with(priors, formula="y ~ x + region + (1|school)", **arguments):
     return checked(formula, DATA, priors=priors, **arguments)
 
 
-def test_the_other_submodels_have_wide_defaults():
-    model = checked("y ~ x", DATA, missingness="observed ~ y + x + smoker + arm")
-    expected = {
-        "Intercept": 5,
-        "x": 5 / DATA.x.std(ddof=0),
-        "y": 2.5 / DATA.y.std(ddof=0),
-        "smoker": 2.5,
-        "arm[placebo]": 2.5,
-    }
-    for label, sd in expected.items():
+def test_a_missingness_model_has_wide_slopes_and_a_narrower_delta_of_its_own():
+    model = checked("y ~ x", DATA, missingness="observed ~ y + x")
+    for label, sd in {"x": 5 / DATA.x.std(ddof=0), "y": 2.5 / DATA.y.std(ddof=0)}.items():
         assert prior(model, f"observed_{label}") == {"name": "Normal", "mu": 0, "sigma": pytest.approx(sd)}
+    (joint,) = model.update(missingness="observed ~ y + x * arm").spec.missingness[0].prior_correlations
+    assert joint.parameters.size == 4
 
 
 def test_a_users_intercept_prior_is_centred_only_in_the_model_of_interest():

@@ -94,6 +94,8 @@ class Case:
                 priors[each.label] = bmb.Prior("LogNormal", mu=np.log(value), sigma=0.15)
             elif each.domain == "real":
                 priors[each.label] = bmb.Prior("Normal", mu=value, sigma=0.2)
+            elif each.prior is None:
+                priors[each.term] = bmb.Prior("LKJCorr", eta=1)
         return model.update(priors=priors)
 
     def _value(self, parameter):

@@ -56,7 +56,7 @@ def traced_prior(spec):
     return coordinates, Program(tape)
 
 
-def assert_prior_is(spec, log_density, count=6):
+def assert_prior_is(spec, log_density, count=6, tolerance=1e-6):
     coordinates, program = traced_prior(spec)
     points = np.random.default_rng(0).standard_normal((count, coordinates.free.size))
     steps, gaps = 1e-5 * np.eye(coordinates.free.size), []
@@ -70,7 +70,7 @@ def assert_prior_is(spec, log_density, count=6):
         gaps.append(value - volume - log_density(dict(zip(spec.position, natural, strict=True))))
         slopes = (program.values(point + steps) - program.values(point - steps)) / 2e-5
         assert gradient == pytest.approx(slopes, rel=1e-5, abs=1e-6)
-    assert np.ptp(gaps) < 1e-6
+    assert np.ptp(gaps) < tolerance
 
 
 @pytest.mark.parametrize("label", ["z", "sigma"])
