@@ -77,6 +77,8 @@ def _finished(jobs, options):
         results = pool.imap_unordered(operator.call, jobs)
         for _ in jobs:
             yield results.next(timeout=_LIMITS_UNTIL_STALLED * options.limit)
+        pool.close()
+        pool.join()
 
 
 def _append(jobs, options):

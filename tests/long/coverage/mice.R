@@ -12,6 +12,8 @@ for (k in seq_len(nrow(jobs))) {
     withCallingHandlers(
       {
         data <- read.csv(path(".csv"), stringsAsFactors = TRUE)
+        # mice chooses a method by type, and its users make yes-or-no columns factors.
+        data[] <- lapply(data, function(column) if (all(column %in% c(0, 1, NA))) factor(column) else column)
         imputed <- mice(data, seed = jobs$seed[k], printFlag = FALSE)
         write.csv(complete(imputed, "long"), path(".completed"), row.names = FALSE)
       },

@@ -53,9 +53,8 @@ class Performance:
             return "pass" if passes else "MISS"
         finished = self.data_sets - self.failed
         too_narrow = stats.binom.cdf(self.covered, self.data_sets, LEAST_COVERAGE) < _EARLY_MISS_CHANCE
-        biased = (
-            stats.t.sf((abs(self.bias) - MOST_BIAS) * np.sqrt(finished), finished - 1) < _EARLY_MISS_CHANCE
-        )
+        root = np.sqrt(finished)
+        biased = stats.nct.sf(abs(self.bias) * root, finished - 1, MOST_BIAS * root) < _EARLY_MISS_CHANCE
         return "MISS" if too_narrow or biased else "too few"
 
 

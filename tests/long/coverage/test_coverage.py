@@ -55,6 +55,15 @@ def test_the_mixed_model_agrees_with_statsmodels():
     assert ours.error == pytest.approx(theirs.bse["funding"], rel=0.01)
 
 
+def test_pooling_agrees_with_mice():
+    # From R: mice::pool.scalar(c(1, 1.2, 0.9), c(0.04, 0.05, 0.06), n = 100, k = 3)
+    estimates = [
+        estimators.Estimate(*each, 97)
+        for each in zip([1, 1.2, 0.9], np.sqrt([0.04, 0.05, 0.06]), strict=True)
+    ]
+    assert estimators.pool(estimates) == pytest.approx((1.0333333, 0.2848001, 11.0344812))
+
+
 def normal_records(count, shift=0, width=1):
     """Estimates of 0 at the quantiles of their distribution, so that no seed decides the verdict."""
     values = stats.norm.ppf((np.arange(count) + 0.5) / count, shift)
