@@ -10,7 +10,7 @@ from mnarformula.results.compare import compare
 from mnarformula.results.diagnosis import Diagnosis
 from mnarformula.results.holdout import Validation
 from mnarformula.results.pooling import pool
-from mnarformula.results.quantities import Contrast, Mean
+from mnarformula.results.quantities import Contrast, Mean, Median, Quantile
 from mnarformula.sensitivity.elicit import elicit
 from mnarformula.spec.definition import ElicitedPrior, Impute, Missingness, PatternMixture
 from mnarformula.storage import load
@@ -25,11 +25,13 @@ __all__ = [
     "Grid",
     "Impute",
     "Mean",
+    "Median",
     "Missingness",
     "MnarError",
     "MnarWarning",
     "Model",
     "PatternMixture",
+    "Quantile",
     "Study",
     "Validation",
     "__version__",

@@ -27,7 +27,15 @@ from mnarformula.results.group_effects import effect_draws
 from mnarformula.results.impute import imputation_table, imputed_against_observed
 from mnarformula.results.latent_draws import draw_count, joined, people_with_gaps, spread, thinned
 from mnarformula.results.pattern_mixture import completed_states
-from mnarformula.results.quantities import Quantities, draws_frame, quantity_draws
+from mnarformula.results.quantities import (
+    Quantities,
+    draws_frame,
+    ignoring_mixture,
+    quantity_draws,
+    resolved,
+    warn_of_mar,
+    with_notes,
+)
 from mnarformula.results.rivals import Rival, find_rivals
 from mnarformula.sensitivity.implied import implied_differences
 from mnarformula.sensitivity.local import local_sensitivity
@@ -66,12 +74,13 @@ class Fit(FitViews):
         -------
         DataFrame
             ``mean``, ``sd``, ``lower`` and ``upper`` (95%, equal tails), ``mcse_mean``, ``ess_bulk``
-            and ``r_hat``.
+            and ``r_hat``. Under a pattern mixture a ``note`` says that the parameters are those under MAR.
         """
-        if not flag(group_effects, "group_effects"):
-            return self._summary.copy()
-        labels, draws = effect_draws(self.model.spec, self.posterior, thin=True)
-        return pd.concat([self._summary, summarise(draws, labels, self.posterior.weights_ess)])
+        table = self._summary.copy()
+        if flag(group_effects, "group_effects"):
+            labels, draws = effect_draws(self.model.spec, self.posterior, thin=True)
+            table = pd.concat([table, summarise(draws, labels, self.posterior.weights_ess)])
+        return with_notes(table, ignoring_mixture(self.model.built, {label: label for label in table.index}))
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
@@ -80,15 +89,21 @@ class Fit(FitViews):
             self.posterior.values[..., list(free.values())], list(free), self.posterior.weights_ess
         )
 
-    def draws(self, group_effects: bool = False) -> pd.DataFrame:
-        """Give the draws, one column a label, fixed parameters included and chains laid end to end.
+    def draws(self, quantities: Quantities | None = None, group_effects: bool = False) -> pd.DataFrame:
+        """Give the draws, one column a quantity, with the chains laid end to end.
 
         Parameters
         ----------
+        quantities : dict, list or one quantity, optional
+            As for `estimate`. By default every parameter, fixed ones included.
         group_effects : bool
             Whether to add a column for each group's effect.
         """
-        frame = draws_frame(self.model.spec, self.posterior)
+        if quantities is None:
+            frame = draws_frame(self.model.spec, self.posterior)
+        else:
+            by_name, _ = self._quantity_draws(quantities)
+            frame = pd.DataFrame({name: values.ravel() for name, values in by_name.items()})
         if not flag(group_effects, "group_effects"):
             return frame
         labels, draws = effect_draws(self.model.spec, self.posterior, thin=False)
@@ -110,14 +125,29 @@ class Fit(FitViews):
         Parameters
         ----------
         quantities : dict, list or one quantity
-            Each is a label, a function of the `draws` frame, a `Mean` or a `Contrast`. A dict names them.
+            Each is a label, a function of the `draws` frame, a `Mean`, `Median`, `Quantile` or `Contrast`, or
+            arithmetic of these. A dict names them.
+
+        Returns
+        -------
+        DataFrame
+            A summary. Labels and functions ignore a pattern mixture; a warning and a ``note`` then say so.
 
         Examples
         --------
         >>> fit.estimate({"degree": Contrast("edu", "degree", "no degree", scale="ratio")})  # doctest: +SKIP
         """
-        draws = quantity_draws(self.model.built, self.posterior, quantities)
-        return summarise(np.stack(list(draws.values()), axis=-1), list(draws), self.posterior.weights_ess)
+        draws, under_mar = self._quantity_draws(quantities)
+        table = summarise(np.stack(list(draws.values()), axis=-1), list(draws), self.posterior.weights_ess)
+        return with_notes(table, under_mar)
+
+    def _quantity_draws(self, quantities: Quantities) -> tuple[dict[str, np.ndarray], list[str]]:
+        """Give each quantity's chains by draws, and the names of those that ignore a pattern mixture."""
+        built = self.model.built
+        wanted = resolved(built, quantities)
+        draws, under_mar = quantity_draws(built, self.posterior, wanted), ignoring_mixture(built, wanted)
+        warn_of_mar(under_mar)
+        return draws, under_mar
 
     def assuming(self, mixture: PatternMixture | None) -> Fit:
         """Give this fit under another `PatternMixture`, or under MAR for None, without sampling again."""
@@ -184,16 +214,16 @@ class Fit(FitViews):
         )
         return completed_frames(model.definition.data, model.spec.panel, model.ledger, values)
 
-    def predict(self, data: Any = None, kind: str = "mean", group_effects: bool = True) -> pd.DataFrame:
+    def predict(self, data: Any = None, kind: str | None = None, group_effects: bool = True) -> pd.DataFrame:
         """Summarise the model of interest's prediction for each row.
 
         Parameters
         ----------
         data : DataFrame, optional
             New rows, with no gaps. By default, the model's own, with their covariates imputed.
-        kind : {"mean", "response", "link"}
-            The expected raw response (its median if it was transformed), a new raw response, or the linear
-            predictor. An ordinal or nominal response gets a row for each level's probability.
+        kind : {"mean", "median", "response", "link"}, optional
+            The raw response's mean or median, a new raw response, or the linear predictor. By default the
+            mean, if there is one. An ordinal or nominal response gets a row for each level's probability.
         group_effects : bool
             Whether to use each row's own groups; a new group's effect is drawn from the population. If not,
             the prediction is for the population of groups.
@@ -201,7 +231,8 @@ class Fit(FitViews):
         Returns
         -------
         DataFrame
-            A summary indexed like the data; NaN for a row whose ``lag`` lies before its first wave.
+            A summary indexed like the data; NaN for a row whose ``lag`` lies before its first wave. If
+            ``mean`` holds a median of any kind, a column ``statistic`` says so.
         """
         return predictions.predict(
             self.model.built, self.posterior, data, kind, flag(group_effects, "group_effects")

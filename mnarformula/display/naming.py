@@ -8,8 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mnarformula.display.responses import EVENTS, chance_text, is_chance, predictor_text
-from mnarformula.results.expected import is_transformed
-from mnarformula.results.quantities import Contrast, Mean
+from mnarformula.results.estimands import (
+    Combination,
+    Contrast,
+    Estimand,
+    Quantile,
+    default_name,
+    statistic_name,
+    subgroup_text,
+)
 from mnarformula.spec.types import Spec
 
 if TYPE_CHECKING:
@@ -19,35 +26,40 @@ SAMPLERS = {"nuts": "NUTS", "importance": "importance sampling"}
 
 
 def describe(name: str, quantity: Any, spec: Spec) -> str:
-    """Follow a quantity's name with its units."""
-    return f"{name}: {_units(quantity, spec)}" if isinstance(quantity, Mean | Contrast) else str(name)
+    """Follow the name of a resolved quantity with its units."""
+    return f"{name}: {_units(quantity, spec)}" if isinstance(quantity, Estimand) else str(name)
 
 
-def _units(quantity: Mean | Contrast, spec: Spec) -> str:
-    submodel = spec.interest
+def _units(quantity: Estimand, spec: Spec) -> str:
+    submodel, statistic = spec.interest, statistic_name(quantity)
+    measured = quantity.of or submodel.response
     if quantity.scale == "link":
         units = predictor_text(spec, submodel)
+        units = units if statistic == "mean" else f"{statistic} of the linear predictor for {units}"
     elif quantity.category is not None:
-        units = f"P({submodel.response} = {quantity.category})"
-    elif is_chance(submodel):
+        units = f"P({measured} = {quantity.category})"
+    elif measured == submodel.response and is_chance(submodel) and statistic == "mean":
         units = chance_text(spec, submodel)
     else:
-        units = f"{'median' if is_transformed(submodel) else 'mean'} {submodel.response}"
+        units = f"{statistic} of {measured}" if isinstance(quantity, Quantile) else f"{statistic} {measured}"
     if isinstance(quantity, Contrast):
         return f"ratio of {units}" if quantity.scale == "ratio" else f"difference in {units}"
     return units
 
 
 def definition(quantity: Any, spec: Spec) -> str:
-    """Say what a quantity is, for a reader who has not seen the code."""
-    if not isinstance(quantity, Mean | Contrast):
+    """Say what a resolved quantity is, for a reader who has not seen the code."""
+    if isinstance(quantity, Combination):
+        return default_name(quantity)
+    if not isinstance(quantity, Estimand):
         return f"The parameter {quantity}" if isinstance(quantity, str) else "A function of the parameters"
     parts = [f"The {_units(quantity, spec)}"]
     if isinstance(quantity, Contrast):
         parts.append(f"for {quantity.column} = {quantity.level} against {quantity.baseline}")
+    parts.append(subgroup_text(quantity) or "in the population")
     if quantity.at:
-        parts.append(settings_text(quantity.at, len(quantity.at)))
-    return ", ".join([*parts, "averaged over the sample"])
+        parts.append(f"with everyone {settings_text(quantity.at, len(quantity.at))}")
+    return ", ".join(parts)
 
 
 def delta_units(model: Model) -> dict[str, str]:

@@ -1,183 +1,369 @@
-"""The model of interest averaged over the sample, once for each posterior draw.
+"""A mean or a quantile over a population's rows, once for each posterior draw.
 
-Rows whose inputs were all observed need no imputation, and those with equal inputs are merged.
+Every statistic is taken twice: with equal weights, and with those of the Bayesian bootstrap. Survey weights
+would multiply both.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from mnarformula.engine.likelihood.unknowns import State
 from mnarformula.engine.posterior import Posterior
 from mnarformula.formula.refs import Ref
+from mnarformula.results.bootstrap import COMMON_SEED, Bootstrap, Units, sampling_units
+from mnarformula.results.counterfactual import kept_groups, reads_auxiliaries, simulated
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows
-from mnarformula.results.expected import expected, expected_over_groups, is_transformed
-from mnarformula.results.latent_draws import bare, chunks, placed, random_stream, states
-from mnarformula.results.pattern_mixture import Departure
-from mnarformula.spec.types import Predictor, Spec
+from mnarformula.results.expected import expected, expected_over_groups, is_linear, unstable_groups
+from mnarformula.results.latent_draws import bare, chunks, people_with_gaps, placed, random_stream, states
+from mnarformula.results.pattern_mixture import Departure, moved_responses
+from mnarformula.results.population import Outcome, Population
+from mnarformula.results.refit import Refit
+from mnarformula.spec.types import GroupEffects, Predictor, Spec
+
+# How much of a state must be drawn: nothing, the model of interest's inputs, all gaps, or all effects too.
+type _Needs = Literal["nothing", "covariates", "gaps", "effects"]
 
 
 @dataclass(frozen=True, eq=False)
 class Average:
-    """One average over rows.
+    """One statistic of one population.
 
     Attributes
     ----------
-    settings : mapping of str to float
-        The covariates that are set on every row.
-    subgroup : mapping of str to float
-        Under a pattern mixture, the values that pick out whose drop-out counts.
+    source : str
+        Each row's value: its `outcome` in the ``"completed"`` data; or, with the population's settings, its
+        ``"expected"`` response, its linear ``"predictor"``, or a ``"simulated"`` outcome.
+    quantile : float or None
+        None for the mean.
     predictor : Predictor or None
-        What to average, group effects aside; None for the expected raw response.
-    place : int
-        Which of the sub-model's predictors that is, or is a part of.
+        The part of a linear predictor that counts, group effects aside.
     category : int or None
-        The level of the response whose probability is meant.
+        The level of the response whose expected probability is meant.
+    refitted : bool
+        Whether a pattern mixture acts on `predictor` through its coefficients, and not row by row.
     """
 
-    rows: np.ndarray
-    settings: Mapping[str, float]
-    subgroup: Mapping[str, float]
+    spec: Spec
+    population: Population
+    outcome: Outcome
+    source: Literal["completed", "expected", "predictor", "simulated"]
+    quantile: float | None = None
     predictor: Predictor | None = None
-    place: int = 0
     category: int | None = None
+    refitted: bool = False
 
-    def refs(self, spec: Spec) -> list[Ref]:
-        """List the inputs that it takes from the data."""
-        read = (
+    @cached_property
+    def units(self) -> list[Units]:
+        """What was sampled to give its rows."""
+        return sampling_units(self.spec, self.population.rows)
+
+    @cached_property
+    def refs(self) -> list[Ref]:
+        """The inputs that each row's value takes from the data."""
+        spec, refs = self.spec, set(self.outcome.expression.refs)
+        if self.source == "completed":
+            return sorted(refs)
+        read = inputs(
             spec.interest.all_predictors if self.predictor is None else [replace(self.predictor, groups=())]
         )
-        return sorted(ref for ref in inputs(read) if ref.name not in self.settings)
+        if self.source == "simulated":
+            read |= refs - {Ref(spec.interest.response)}
+        return sorted(ref for ref in read if ref.name not in self.population.settings)
 
-    def total(self, spec: Spec, state: State, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Sum over some rows with weights."""
-        view = Rows(spec, state, rows, self.settings)
-        if self.predictor is None:
-            return expected_over_groups(view, self.category) @ weights
-        columns = view.columns((*self.predictor.terms, *self.predictor.offsets))
-        slopes = [*state.parameters[:, self.predictor.coefficients].T, *[1.0] * len(self.predictor.offsets)]
-        total = np.zeros(len(state.parameters))
-        for slope, column in zip(slopes, columns, strict=True):
-            total += slope * (column @ weights if np.ndim(column) else column * weights.sum())
-        return total
+    @cached_property
+    def drawn_groups(self) -> list[GroupEffects]:
+        """The groups whose own effects count."""
+        if self.source == "simulated":
+            return kept_groups(self.spec, self.outcome)
+        return unstable_groups(self.spec.interest) if self.source == "expected" else []
+
+    @cached_property
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rows whose expected values may differ, and which of them stands for each of the population's."""
+        panel, rows = self.spec.panel, self.population.rows
+        keys = [panel.read(ref, rows) for ref in self.refs] + [
+            group.index[rows] for group in self.drawn_groups
+        ]
+        keys.append(
+            panel.wave[rows] * (self.source == "expected" and self.spec.interest.residuals is not None)
+        )
+        keys.append(np.where(has_gaps(self.spec, self.refs, rows), rows, -1))
+        table = np.nan_to_num(np.column_stack(keys))
+        _, first, inverse = np.unique(table, axis=0, return_index=True, return_inverse=True)
+        return (rows, np.arange(len(rows))) if len(first) == len(rows) else (rows[first], inverse.ravel())
+
+
+@dataclass(eq=False)
+class Draws:
+    """An average at every draw.
+
+    Attributes
+    ----------
+    plain, weighted : ndarray
+        Simulations by flat draws, with equal and with bootstrap weights. There are two independent
+        simulations if the outcome is simulated, and otherwise one.
+    influence : ndarray
+        What each row of the panel adds to the statistic's sampling error, up to a factor for a quantile.
+    low, high : float
+        The least and greatest value on any row.
+    whole : bool
+        For a quantile, whether every value was a whole number.
+    """
+
+    plain: np.ndarray
+    weighted: np.ndarray
+    influence: np.ndarray
+    low: float = np.inf
+    high: float = -np.inf
+    whole: bool = True
+
+
+class _Moved(NamedTuple):
+    """What a pattern mixture does to an arm: `before` and `after` are draws by the rows at `places`."""
+
+    members: np.ndarray
+    places: np.ndarray
+    before: np.ndarray
+    after: np.ndarray
+
+
+@dataclass(eq=False)
+class _Run:
+    """Consecutive draws, and the work on them that averages share."""
+
+    spec: Spec
+    state: State
+    part: slice
+    seed: int
+    bootstrap: Bootstrap
+    departure: Departure | None
+    refit: Refit | None
+    _moves: dict[tuple, list[np.ndarray]] = field(default_factory=dict)
+
+    def stream(self, purpose: str) -> np.random.Generator:
+        return random_stream(self.seed, f"{purpose} from {self.part.start}")
+
+    @cached_property
+    def completed(self) -> State:
+        if self.departure is None or self.spec.interest.response not in self.state.values:
+            return self.state
+        return self.departure.apply(self.state, self.stream("completed"))
+
+    @cached_property
+    def refitted(self) -> list[State]:
+        assert self.refit is not None
+        weights = self.bootstrap.weights(sampling_units(self.spec, self.refit.rows), self.refit.rows)
+        return self.refit.states(self.state, weights, self.stream("refitted"))
+
+    def moves(self, population: Population) -> list[np.ndarray]:
+        assert self.departure is not None
+        settings = {name: code for name, code in population.settings.items() if name not in population.arm}
+        if (key := tuple(sorted(settings.items()))) not in self._moves:
+            self._moves[key] = self.departure.moves(self.state, self.stream("moves"), settings)
+        return self._moves[key]
 
 
 def average_draws(
     spec: Spec, posterior: Posterior, averages: Sequence[Average], departure: Departure | None
-) -> np.ndarray:
-    """Evaluate each average at every draw, as an array of averages by flat draws."""
-    result = np.zeros((len(averages), len(posterior.flat)))
-    incomplete = []
-    for line, average in zip(result, averages, strict=True):
-        gaps = has_gaps(spec, average.refs(spec), average.rows)
-        if not gaps.all():
-            line += _observed_total(spec, posterior, average, average.rows[~gaps]) / len(average.rows)
-        if gaps.any():
-            incomplete.append((line, average, average.rows[gaps]))
-    if incomplete:
-        _add_imputed(spec, posterior, incomplete)
-    if departure is not None and averages:
-        result += _departures(spec, posterior, averages, departure)
-    return result
+) -> list[Draws]:
+    """Evaluate each average at every draw. None depends on which others were asked for."""
+    refit = None if departure is None else Refit(spec, posterior, departure)
+    results, passes = {}, defaultdict(list)
+    for average in averages:
+        plain, weighted = np.empty((2, 2 if average.source == "simulated" else 1, len(posterior.flat)))
+        results[average] = Draws(plain, weighted, np.zeros(len(spec.panel.person)))
+        passes[_needs(average, departure, refit)].append(average)
+    for needs, together in passes.items():
+        bootstrap = Bootstrap()
+        for part, state in placed(_states(spec, posterior, needs)):
+            bootstrap.advance(len(state.parameters))
+            run = _Run(spec, state, part, posterior.seed, bootstrap, departure, refit)
+            for average in together:
+                _evaluate(average, run, results[average])
+    return [results[average] for average in averages]
 
 
-def _observed_total(spec: Spec, posterior: Posterior, average: Average, rows: np.ndarray) -> np.ndarray:
-    if average.predictor is not None:
-        return average.total(spec, bare(posterior.flat), rows, np.ones(len(rows)))
-    keys = [spec.panel.read(ref, rows) for ref in average.refs(spec)]
-    keys.append(spec.panel.wave[rows] * (spec.interest.residuals is not None))
-    _, first, counts = np.unique(np.column_stack(keys), axis=0, return_index=True, return_counts=True)
-    parts = chunks(len(posterior.flat), len(first) * _levels(spec))
-    return np.concatenate(
-        [average.total(spec, bare(posterior.flat[part]), rows[first], counts) for part in parts]
+def _needs(average: Average, departure: Departure | None, refit: Refit | None) -> _Needs:
+    spec, population = average.spec, average.population
+    gaps = has_gaps(spec, average.refs, population.rows).any()
+    if average.drawn_groups:
+        return "effects"
+    if population.condition is not None or (gaps and average.source in ("completed", "simulated")):
+        return "gaps"
+    if average.source == "simulated" and (departure is not None or reads_auxiliaries(spec, average.outcome)):
+        return "gaps"
+    if departure is None or refit is None:
+        return "covariates" if gaps else "nothing"
+    if average.refitted:
+        return "gaps" if refit.needs_unknowns else "nothing"
+    if average.source == "completed":
+        return "nothing"
+    interest = spec.interest
+    personal = not is_linear(interest) and (interest.residuals is not None or bool(interest.groups))
+    read = {*inputs(interest.all_predictors), *map(Ref, population.arm)}
+    unknown = personal or departure.needs_unknowns or has_gaps(spec, read, population.rows).any()
+    return "gaps" if unknown else "nothing"
+
+
+def _states(spec: Spec, posterior: Posterior, needs: _Needs) -> Iterator[State]:
+    draws = np.arange(len(posterior.flat))
+    if needs == "nothing":
+        return (bare(posterior.flat[part]) for part in chunks(len(draws), len(spec.panel.person)))
+    if needs != "covariates":
+        return states(
+            spec, posterior, draws, "quantities", people_with_gaps(spec) if needs == "gaps" else None
+        )
+    rows = own_rows(spec, spec.interest)
+    people = np.unique(spec.panel.person[rows[has_gaps(spec, inputs(spec.interest.all_predictors), rows)]])
+    modelled = [each for each in spec.submodels if each.role in ("covariate", "interest")]
+    read = {ref.name for each in modelled for ref in inputs(each.all_predictors)}
+    return states(
+        spec, posterior, draws, "quantities", people, [each for each in modelled if each.response in read]
     )
 
 
-def _levels(spec: Spec) -> int:
-    return len(spec.panel.variables[spec.interest.response].levels or (0,))
+def _evaluate(average: Average, run: _Run, draws: Draws) -> None:
+    """Fill in one run of an average's draws."""
+    population, rows = average.population, average.population.rows
+    refitted = average.refitted and run.refit is not None
+    moved = None if refitted or average.source == "completed" else _moved(average, run)
+    state = run.completed if average.source == "completed" else run.state
+    for number in range(len(draws.plain)):
+        if refitted:
+            values, reweighted = (_values(average, each, run, number) for each in run.refitted)
+        else:
+            values = reweighted = _values(average, state, run, number)
+        draws.low, draws.high = min(draws.low, values.min()), max(draws.high, values.max())
+        draws.whole &= average.quantile is not None and bool((values == np.round(values)).all())
+        if values.shape[1] == 1 and moved is None:
+            draws.plain[number, run.part], draws.weighted[number, run.part] = values[:, 0], reweighted[:, 0]
+            continue
+        if values.shape[1] == 1:
+            values = reweighted = np.broadcast_to(values, (len(values), len(rows)))
+        members = np.ones((1, len(rows)))
+        weights = run.bootstrap.weights(average.units, rows)
+        if population.condition is not None:
+            members = population.condition(Rows(average.spec, state, rows).read)
+            weights *= members
+        points, shares = _distribution(values, members, moved)
+        if average.quantile is None:
+            plain = np.vecdot(points, shares)
+            weighted = np.vecdot(*_distribution(reweighted, weights, moved))
+            scores = points - plain[:, None]
+        else:
+            order = np.argsort(points, axis=1)
+            plain = _quantile(points, order, shares, average.quantile)
+            again, weighted_shares = _distribution(reweighted, weights, moved)
+            order = order if reweighted is values else np.argsort(again, axis=1)
+            weighted = _quantile(again, order, weighted_shares, average.quantile)
+            scores = (points > plain[:, None]) - (1 - average.quantile)
+        draws.plain[number, run.part], draws.weighted[number, run.part] = plain, weighted
+        # One run tells well enough which units matter.
+        if not run.part.start and not refitted:
+            owners = np.tile(rows, values.shape[1] // len(rows))
+            owners = owners if moved is None else np.r_[owners, rows[moved.places], rows[moved.places]]
+            influence = (scores * shares).mean(axis=0)
+            if moved is not None:
+                change = influence[values.shape[1] :].sum()
+                arm = (members * moved.members).mean(axis=0)
+                draws.influence[rows] -= change * arm / arm.sum()
+            np.add.at(draws.influence, owners, influence)
 
 
-def _add_imputed(
-    spec: Spec, posterior: Posterior, incomplete: Sequence[tuple[np.ndarray, Average, np.ndarray]]
-) -> None:
-    # These follow from the model alone, so a quantity's draws do not depend on which others were asked for.
-    rows = own_rows(spec, spec.interest)
-    people = np.unique(spec.panel.person[rows[has_gaps(spec, inputs(spec.interest.all_predictors), rows)]])
-    modelled = [each for each in spec.submodels if each.role != "missingness"]
-    read = {ref.name for each in modelled for ref in inputs(each.all_predictors)}
-    needed = [each for each in modelled if each.response in read]
-    for part, state in placed(
-        states(spec, posterior, np.arange(len(posterior.flat)), "quantities", people, needed)
-    ):
-        for line, average, gaps in incomplete:
-            line[part] += average.total(spec, state, gaps, np.full(len(gaps), 1 / len(average.rows)))
-
-
-def _departures(
-    spec: Spec, posterior: Posterior, averages: Sequence[Average], departure: Departure
-) -> np.ndarray:
-    """Average the move after drop-out over each subgroup, whose pattern shares get a Bayesian bootstrap."""
-    panel, count = spec.panel, len(posterior.flat)
-    moved = departure.rows[departure.after]
-    matched = {Ref(name) for average in averages for name in average.subgroup}
-    mixed = has_gaps(spec, matched, own_rows(spec, spec.interest)).any()
-    if mixed or departure.needs_unknowns or any(_reads_unknowns(spec, each, moved) for each in averages):
-        run = states(spec, posterior, np.arange(count), "departures", None if mixed else departure.people)
+def _values(average: Average, state: State, run: _Run, simulation: int) -> np.ndarray:
+    """Give draws by rows; or one draw if all are alike, one row if all are, or two values for each row."""
+    spec, population = average.spec, average.population
+    if average.source == "completed":
+        return average.outcome(Rows(spec, state, population.rows))
+    if average.source == "simulated":
+        # Both sides of a contrast, and all cells of a grid, use the same random numbers.
+        rng = random_stream(COMMON_SEED, f"simulation {simulation} from {run.part.start}")
+        return simulated(spec, state, population, average.outcome, rng)
+    rows, inverse = average.distinct
+    view = Rows(spec, state, rows, population.settings)
+    if average.predictor is None:
+        values = expected_over_groups(view, average.category, average.drawn_groups)
     else:
-        run = (
-            bare(posterior.flat[part]) for part in chunks(count, max(len(departure.rows), len(panel.people)))
-        )
-    rng, bootstrap = random_stream(posterior.seed, "moves"), random_stream(posterior.seed, "shares")
-    subgroups = [_subgroup(spec, average, moved) for average in averages]
-    result = np.empty((len(averages), count))
-    for part, state in placed(run):
-        weights = bootstrap.standard_exponential((len(state.parameters), len(panel.people)))
-        moves: dict[tuple, list[np.ndarray]] = {}
-        for line, average, (rows, among, of_moved) in zip(result, averages, subgroups, strict=True):
-            settings = {name: code for name, code in average.settings.items() if name not in average.subgroup}
-            if (key := tuple(sorted(settings.items()))) not in moves:
-                moves[key] = departure.moves(state, rng, settings)
-            share = np.take(weights, panel.person[rows], axis=1)
-            for name, code in average.subgroup.items() if mixed else ():
-                share *= Rows(spec, state, rows).read(Ref(name)) == code
-            view = Rows(spec, state, moved[of_moved], settings)
-            change = _change(view, average, [move[:, of_moved] for move in moves[key]])
-            line[part] = (share[:, among] * change).sum(axis=1) / share.sum(axis=1)
-    return result
+        values = view.common(average.predictor)
+    return values if len(rows) in (1, len(inverse)) else np.take(values, inverse, axis=1)
 
 
-def _subgroup(spec: Spec, average: Average, moved: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give the rows that may be in an average's subgroup, and where those that move lie in each list."""
-    rows = average.rows
-    for name, code in average.subgroup.items():
-        values = spec.panel.read(Ref(name), rows)
-        rows = rows[(values == code) | np.isnan(values)]
-    _, among, of_moved = np.intersect1d(rows, moved, assume_unique=True, return_indices=True)
-    return rows, among, of_moved
+def _distribution(
+    values: np.ndarray, weights: np.ndarray, moved: _Moved | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give values and their shares, each as draws by points.
+
+    A pattern mixture takes shares from its arm's values under MAR, and gives them to the moved values.
+    """
+    copies = values.shape[1] // weights.shape[1]
+    shares = weights / (copies * weights.sum(axis=1, keepdims=True))
+    shares = shares if copies == 1 else np.tile(shares, copies)
+    if moved is None:
+        return values, shares
+    in_arm = weights * moved.members
+    passed = in_arm[:, moved.places] / in_arm.sum(axis=1, keepdims=True)
+    shares = np.broadcast_to(shares, (len(passed), shares.shape[1]))
+    return np.hstack([values, moved.after, moved.before]), np.hstack([shares, passed, -passed])
 
 
-def _reads_unknowns(spec: Spec, average: Average, moved: np.ndarray) -> bool:
-    submodel = spec.interest
+def _quantile(points: np.ndarray, order: np.ndarray, shares: np.ndarray, level: float) -> np.ndarray:
+    """Find the point at which the shares reach `level`; midway to the next, if they reach it exactly."""
+    below = np.cumsum(np.take_along_axis(shares, order, axis=1), axis=1)
+    ends = np.column_stack([(below < level + slack).sum(axis=1) for slack in (-1e-10, 1e-10)])
+    places = np.take_along_axis(order, np.minimum(ends, points.shape[1] - 1), axis=1)
+    return np.where(np.isnan(below[:, -1]), np.nan, np.take_along_axis(points, places, axis=1).mean(axis=1))
+
+
+def _moved(average: Average, run: _Run) -> _Moved | None:
+    """Work out what drop-out does to the values of those who really have the population's settings."""
+    if (departure := run.departure) is None:
+        return None
+    spec, population, submodel = average.spec, average.population, average.spec.interest
+    everyone = Rows(spec, run.state, population.rows)
+    members = np.ones((1, len(population.rows)), dtype=bool)
+    for name, code in population.arm.items():
+        members = members & (everyone.read(Ref(name)) == code)
+    after_dropout = departure.rows[departure.after]
+    places = np.flatnonzero(members.any(axis=0) & np.isin(population.rows, after_dropout))
+    if not len(places):
+        return None
+    moves = run.moves(population)
+    view = Rows(spec, run.state, population.rows[places], population.settings)
+    if average.source == "simulated":
+        before, after = _moved_outcomes(average, run, view, moves)
+        return _Moved(members, places, before, after)
+    moves = [move[:, np.searchsorted(after_dropout, view.rows)] for move in moves]
     if average.predictor is not None:
-        return False
-    personal = submodel.residuals is not None or bool(submodel.groups)
-    gaps = has_gaps(spec, inputs(submodel.all_predictors), moved).any()
-    return bool(gaps) or (personal and not is_transformed(submodel))
-
-
-def _change(view: Rows, average: Average, moves: Sequence[np.ndarray]) -> np.ndarray:
-    """Take the moves in the predictors of some rows to the average's scale."""
-    spec, submodel = view.spec, view.spec.interest
-    if average.predictor is not None:
-        return moves[average.place]
-    if is_transformed(submodel):
-        eta, aux = [view.common(each) for each in submodel.predictors], view.aux(submodel, effects=False)
-    elif submodel.residuals is not None and submodel.family.logged:
+        change = moves[0]
+    elif submodel.residuals is not None:
         # The person's earlier residuals bear on the mean, and the MAR imputation has taken them in.
-        line = submodel.to_line(view.response(submodel))
-        return submodel.to_raw(line + moves[0]) - submodel.to_raw(line)
+        line = submodel.to_line(replace(view, settings={}).response(submodel))
+        line = line + view.eta(submodel)[0] - replace(view, settings={}).eta(submodel)[0]
+        change = submodel.to_raw(line + moves[0]) - submodel.to_raw(line)
     else:
         eta, aux = view.eta(submodel), view.aux(submodel)
-    after = [own + move for own, move in zip(eta, moves, strict=True)]
-    return expected(spec, after, aux, average.category) - expected(spec, eta, aux, average.category)
+        moved = [own + move for own, move in zip(eta, moves, strict=True)]
+        change = expected(spec, moved, aux, average.category) - expected(spec, eta, aux, average.category)
+    return _Moved(members, places, np.zeros(change.shape), change)
+
+
+def _moved_outcomes(average: Average, run: _Run, view: Rows, moves: list[np.ndarray]) -> list[np.ndarray]:
+    """Give the outcome on some rows after drop-out: as imputed under MAR, and after the moves."""
+    assert run.departure is not None
+    spec, submodel = view.spec, view.spec.interest
+    actual = Rows(spec, run.state, run.departure.rows[run.departure.after])
+    pairs = zip(replace(actual, settings=view.settings).eta(submodel), actual.eta(submodel), strict=True)
+    from_settings = [new - old for new, old in pairs]
+    outcomes = []
+    for offsets in (from_settings, [a + b for a, b in zip(from_settings, moves, strict=True)]):
+        responses = np.array(run.state.values[submodel.response])
+        slots = spec.panel.variables[submodel.response].slot[actual.rows]
+        responses[:, slots] = moved_responses(actual, offsets, run.stream("ranks"))
+        state = replace(run.state, values={**run.state.values, submodel.response: responses})
+        outcomes.append(np.broadcast_to(average.outcome(replace(view, state=state)), view.shape))
+    return outcomes

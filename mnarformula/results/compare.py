@@ -12,7 +12,9 @@ import pandas as pd
 from mnarformula.errors import MnarError, warn
 from mnarformula.results import loo as criteria
 from mnarformula.results.evaluate import coefficient_terms, own_rows
+from mnarformula.results.quantities import UNDER_MAR, moves_responses
 from mnarformula.spec.types import Spec, SubModel
+from mnarformula.wording import listing
 
 if TYPE_CHECKING:
     from mnarformula.fit import Fit
@@ -46,7 +48,8 @@ def compare(
     DataFrame
         Without a criterion, one row a label, and under each fit's name ``mean``, ``lower``, ``upper`` and
         ``differs``. That marks a mean more than 10% and more than 0.02 from the reference's. Nothing is
-        marked across different transforms or links. With a criterion, one row a fit, the best first.
+        marked across different transforms or links. A pattern mixture leaves the parameters as under MAR,
+        which a ``note`` says. With a criterion, one row a fit, the best first.
     """
     if (
         not isinstance(fits, Mapping)
@@ -55,7 +58,12 @@ def compare(
     ):
         raise MnarError('`compare` takes a dict of names to fits, such as {"base": fit, "normal": other}.')
     if criterion is None:
-        return _side_by_side(fits, reference)
+        if mixtures := [name for name, fit in fits.items() if moves_responses(fit.model.built)]:
+            warn(
+                f"The parameters of {listing(mixtures)} are those under MAR, and ignore the pattern mixture. "
+                "To see its effect, compare each fit's estimate of a Contrast or a Mean."
+            )
+        return side_by_side(fits, reference)
     if not isinstance(criterion, str) or criterion not in ("loo", "dic"):
         raise MnarError(f'`criterion` must be None, "loo" or "dic", not {criterion!r}.')
     _check_comparable({name: fit.model.spec for name, fit in fits.items()}, part)
@@ -85,7 +93,8 @@ def label_scales(spec: Spec) -> dict[str, tuple[Any, ...]]:
     return scales
 
 
-def _side_by_side(fits: Mapping[str, Fit], reference: str | None) -> pd.DataFrame:
+def side_by_side(fits: Mapping[str, Fit], reference: str | None) -> pd.DataFrame:
+    """Give `compare`'s table of parameters."""
     if reference is None:
         reference = next((name for name in fits if str(name).lower() == "base"), next(iter(fits)))
     if not isinstance(reference, Hashable) or reference not in fits:
@@ -102,6 +111,8 @@ def _side_by_side(fits: Mapping[str, Fit], reference: str | None) -> pd.DataFram
         gap = (table["mean"] - anchor).abs()
         large = (gap > RELATIVE_DIFFERENCE * anchor.abs()) & (gap > ABSOLUTE_DIFFERENCE)
         columns[name] = table.assign(differs=large & np.array(alike))
+        if moves_responses(fits[name].model.built):
+            columns[name] = columns[name].assign(note=UNDER_MAR)
     return pd.concat(columns, axis=1, names=["model", None])
 
 

@@ -1,21 +1,26 @@
 """From a linear predictor to the raw response that it leads us to expect."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
 from mnarformula.data.columns import tidy
+from mnarformula.engine.summary import INTERVAL
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Values
 from mnarformula.formula.steps import Affine, Monotone, Power
 from mnarformula.inputs import is_finite, is_number
 from mnarformula.results.evaluate import Rows
-from mnarformula.spec.types import Predictor, Spec, SubModel
+from mnarformula.spec.types import GroupEffects, Predictor, Spec, SubModel
 from mnarformula.wording import listing
 
 _SOBOL_POINTS = 512
+# With fewer groups their SD is so uncertain that exp(SD**2 / 2) has no useful posterior mean.
+_FEW_GROUPS = 30
+_ERROR_NODES = np.linspace(-4.5, 4.5, 61)  # their sinh reaches 45 scales from the centre
 
 
 def is_transformed(submodel: SubModel) -> bool:
@@ -28,12 +33,70 @@ def is_linear(submodel: SubModel) -> bool:
     return submodel.family.elliptical and not submodel.family.logged and not is_transformed(submodel)
 
 
+def _logs(submodel: SubModel) -> int:
+    steps = (*submodel.transform.steps, *submodel.family.line.steps)
+    return sum(isinstance(step, Monotone) and step.name in ("log", "log1p") for step in steps)
+
+
+def _growth(submodel: SubModel) -> float:
+    """Give the power of the modelled value at which the raw response grows; infinity if exponentially."""
+    power = 1.0
+    for step in submodel.transform.steps:
+        if isinstance(step, Power):
+            power *= 1 / step.exponent if step.exponent > 0 else np.inf
+        elif isinstance(step, Monotone):
+            power *= {"sqrt": 2.0, "cbrt": 3.0, "exp": 1.0}.get(step.name, np.inf)
+    return power
+
+
 def has_no_mean(submodel: SubModel) -> bool:
     """Whether the raw response's tails are too heavy for a mean, as for a reciprocal or a log with t errors."""
-    steps = (*submodel.transform.steps, *submodel.family.line.steps)
     reciprocal = any(isinstance(step, Power) and step.exponent < 0 for step in submodel.transform.steps)
-    logs = sum(isinstance(step, Monotone) and step.name in ("log", "log1p") for step in steps)
-    return reciprocal or logs > 1 or ("nu" in submodel.family.auxiliary and is_transformed(submodel))
+    return reciprocal or _logs(submodel) > 1 or ("nu" in submodel.family.auxiliary and _logs(submodel) > 0)
+
+
+def require_mean(submodel: SubModel, remedy: str, parameters: np.ndarray | None = None) -> None:
+    """Refuse a response with no mean. Under t errors that can depend on the draws of the `parameters`."""
+    if has_no_mean(submodel):
+        cause = f"a {submodel.family.name} model for {submodel.transform.text}"
+    elif parameters is not None and "nu" in submodel.auxiliary:
+        if np.mean(parameters[:, submodel.auxiliary["nu"]] <= _growth(submodel)) < INTERVAL[0]:
+            return
+        cause = f"t errors whose nu may well be {_growth(submodel):g} or less"
+    else:
+        return
+    raise MnarError(f"{submodel.response!r} has no mean under {cause}: its tail is too heavy. {remedy}")
+
+
+def is_exponential(submodel: SubModel) -> bool:
+    """Whether the raw response is a multiple of the exponential of the predictor, plus a constant."""
+    family = submodel.family
+    curved = [step for step in submodel.transform.steps if not isinstance(step, Affine)]
+    if not curved:
+        return family.link.name == "log" or family.logged
+    return len(curved) == _logs(submodel) == 1 and is_additive(submodel)
+
+
+def is_additive(submodel: SubModel) -> bool:
+    """Whether the response, after any transform, is the predictor plus an error."""
+    return submodel.family.support == "real" and submodel.family.link.name == "identity"
+
+
+def unstable_groups(submodel: SubModel) -> list[GroupEffects]:
+    """Find the groups over whose normal distribution the mean explodes. Their own effects serve instead."""
+    if not (is_exponential(submodel) or is_transformed(submodel)):
+        return []
+    groups = [
+        group for each in submodel.predictors for group in each.groups if len(group.levels) < _FEW_GROUPS
+    ]
+    if submodel.log_sigma is not None and (submodel.family.logged or is_transformed(submodel)):
+        groups += submodel.log_sigma.groups
+    return groups
+
+
+def scores(levels: Sequence[Any]) -> np.ndarray:
+    """Score a factor by its levels if they are numbers, and otherwise 0, 1, 2 and so on."""
+    return np.array(levels if all(map(is_number, levels)) else range(len(levels)), dtype=float)
 
 
 def code_of(spec: Spec, name: str, value: Any) -> float:
@@ -66,11 +129,7 @@ def category_code(spec: Spec, category: Any) -> int | None:
 def expected(
     spec: Spec, eta: Sequence[np.ndarray], aux: Mapping[str, Values], category: int | None = None
 ) -> np.ndarray:
-    """Give the raw response's median if it was transformed, and otherwise its mean.
-
-    That is a probability for a binary or binomial response, or for one `category`. An ordinal response is
-    scored by its levels if they are numbers, and otherwise 0, 1, 2 and so on.
-    """
+    """Give the raw response's mean: a probability for a binary or binomial response, or for a `category`."""
     submodel = spec.interest
     family = submodel.family
     if category is not None:
@@ -78,38 +137,102 @@ def expected(
     if family.of_events:
         return family.mean(eta, {"trials": 1.0})
     if family.support == "levels":
-        levels = spec.panel.variables[submodel.response].levels or ()
-        if levels and all(map(is_number, levels)):
-            return family.probabilities(eta, aux) @ np.array(levels, dtype=float)
-    return submodel.transform.inverse((family.median if is_transformed(submodel) else family.mean)(eta, aux))
+        return family.probabilities(eta, aux) @ scores(spec.panel.variables[submodel.response].levels or ())
+    if not is_transformed(submodel):
+        return submodel.transform.inverse(family.mean(eta, aux))
+    if not is_exponential(submodel):
+        return _over_errors(submodel, submodel.to_raw, eta, aux)
+    rate = _rate(submodel)
+    if family.normal:
+        return submodel.to_raw(eta[0] + 0.5 * rate * np.square(aux["sigma"]))
+    factor = _over_errors(submodel, lambda error: np.exp(rate * error), [np.zeros(1)], aux)
+    return submodel.to_raw(eta[0] + np.log(factor) / rate)
 
 
-def expected_over_groups(view: Rows, category: int | None = None) -> np.ndarray:
-    """Give `expected` for a member of a new group: the median at no effect, or the mean over all effects."""
-    spec, submodel = view.spec, view.spec.interest
+def median(spec: Spec, eta: Sequence[np.ndarray], aux: Mapping[str, Values]) -> np.ndarray:
+    """Give the median of a raw response that is a number."""
+    return spec.interest.transform.inverse(spec.interest.family.median(eta, aux))
+
+
+def _rate(submodel: SubModel) -> float:
+    """Give the change in an exponential response's log for a unit of the predictor, as log(10) for log10."""
+    after_log = takewhile(lambda step: isinstance(step, Affine), reversed(submodel.transform.steps))
+    slopes = [step.slope for step in after_log if isinstance(step, Affine)]
+    return float(1 / np.prod(slopes)) if is_transformed(submodel) else 1.0
+
+
+def _over_errors(
+    submodel: SubModel,
+    function: Callable[[np.ndarray], np.ndarray],
+    eta: Sequence[np.ndarray],
+    aux: Mapping[str, Values],
+) -> np.ndarray:
+    """Average a function of the response, on its family's line, by quadrature."""
     family = submodel.family
-    eta = [view.common(each) for each in submodel.predictors]
+    if not family.continuous:
+        raise MnarError(
+            f"The mean of a transformed count is not available. Model {submodel.response!r} itself."
+        )
+    centre, scale = family.anchor(eta, aux)
+    if family.normal:
+        nodes, weights = special.roots_hermitenorm(12)
+        return (
+            sum(weight * function(centre + scale * node) for node, weight in zip(nodes, weights, strict=True))
+            / weights.sum()
+        )
+    total, mass = 0.0, 0.0
+    for node in _ERROR_NODES:
+        line = centre + scale * np.sinh(node)
+        weight = np.exp(family.logp(line, eta, aux)) * np.cosh(node)
+        total, mass = total + weight * function(line), mass + weight
+    return np.asarray(total / mass)
+
+
+def expected_over_groups(
+    view: Rows, category: int | None = None, drawn: Collection[GroupEffects] = ()
+) -> np.ndarray:
+    """Give `expected` for a member of new groups, except that the `drawn` groups keep their own effects."""
+    spec, submodel = view.spec, view.spec.interest
+    eta = [predictor_with(view, predictor, drawn) for predictor in submodel.predictors]
+    variances = [group_variance(view, predictor, drawn) for predictor in submodel.predictors]
     aux = view.aux(submodel, effects=False)
-    if is_transformed(submodel):
-        return expected(spec, eta, aux, category)
-    if submodel.log_sigma is not None:
-        aux["sigma"] = aux["sigma"] * np.exp(0.5 * _variance(view, submodel.log_sigma))
-    additive = family.support == "real" and family.link.name == "identity"
-    if additive or not any(each.groups for each in submodel.predictors):
-        return expected(spec, eta, aux, category)
-    variances = [_variance(view, each) for each in submodel.predictors]
-    if family.link.name == "log" or family.logged:
-        return expected(spec, [eta[0] + 0.5 * variances[0]], aux)
+    if (log_sigma := submodel.log_sigma) is not None:
+        own = view.grouped(group for group in log_sigma.groups if group in drawn)
+        aux["sigma"] = aux["sigma"] * np.exp(own + 0.5 * group_variance(view, log_sigma, drawn))
+    if is_exponential(submodel):
+        return expected(spec, [eta[0] + 0.5 * _rate(submodel) * variances[0]], aux)
+    if is_additive(submodel) and not is_transformed(submodel):
+        return expected(spec, eta, aux)
+    if submodel.family.normal:
+        return expected(spec, eta, aux | {"sigma": np.sqrt(np.square(aux["sigma"]) + variances[0])})
+    return over_effects(lambda moved: expected(spec, moved, aux, category), eta, variances)
+
+
+def over_effects(
+    function: Callable[[list[np.ndarray]], np.ndarray], eta: Sequence[np.ndarray], variances: Sequence[Values]
+) -> np.ndarray:
+    """Average a function of the predictors over independent normal additions to them."""
     spreads = [np.sqrt(variance) for variance in variances]
-    total = np.zeros(view.shape)
-    for node, weight in zip(*_normal_rule(len(eta), max(np.max(each) for each in spreads)), strict=True):
+    largest = max(np.max(spread) for spread in spreads)
+    if not largest:
+        return function(list(eta))
+    total: Values = 0.0
+    for node, weight in zip(*_normal_rule(len(eta), largest), strict=True):
         moved = [centre + spread * step for centre, spread, step in zip(eta, spreads, node, strict=True)]
-        total += weight * expected(spec, moved, aux, category)
+        total = total + weight * function(moved)
     return total
 
 
-def _variance(view: Rows, predictor: Predictor) -> Values:
-    return sum(np.square(column) for group in predictor.groups for column in view.loadings(group))
+def predictor_with(view: Rows, predictor: Predictor, drawn: Collection[GroupEffects]) -> np.ndarray:
+    """Evaluate a predictor with the effects of the `drawn` groups, and no others."""
+    groups = [group for group in predictor.groups if group in drawn]
+    return view.common(predictor) + view.grouped(groups) if groups else view.common(predictor)
+
+
+def group_variance(view: Rows, predictor: Predictor, drawn: Collection[GroupEffects] = ()) -> Values:
+    """Give the variance that the groups which are not `drawn` add to a predictor."""
+    groups = [group for group in predictor.groups if group not in drawn]
+    return sum(np.square(column) for group in groups for column in view.loadings(group))
 
 
 def _normal_rule(dimensions: int, spread: float) -> tuple[np.ndarray, np.ndarray]:

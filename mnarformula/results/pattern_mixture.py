@@ -119,13 +119,10 @@ class Departure:
         """Replace the responses after drop-out in a finished MAR state, so that nothing accumulates."""
         submodel, view = self.spec.interest, Rows(self.spec, state, self.rows)
         offsets = self.offsets(state, rng)
-        if _looks_back(self.spec):
-            # Later values were drawn given these, so fresh draws would break the link between the waves.
-            rows = self.rows[self.after]
-            drawn = np.empty((len(state.parameters), len(rows)))
-            for part in chunks(len(drawn), len(rows) * _RANKS):
-                moves = [offset[part, self.after] for offset in offsets]
-                drawn[part] = _carried(Rows(self.spec, sliced(state, part), rows), moves, rng)
+        if looks_back(self.spec) or self.spec.auxiliaries:
+            # Later values were drawn given these, so fresh draws would break the link with them.
+            moves = [offset[:, self.after] for offset in offsets]
+            drawn = moved_responses(Rows(self.spec, state, self.rows[self.after]), moves, rng)
         else:
             eta = [own + offset for own, offset in zip(view.eta(submodel), offsets, strict=True)]
             drawn = draw_rows(view, submodel, rng, ~self.after, eta)
@@ -134,12 +131,27 @@ class Departure:
         return replace(state, values={**state.values, submodel.response: values})
 
 
-def _looks_back(spec: Spec) -> bool:
+def looks_back(spec: Spec) -> bool:
+    """Whether the model of interest reads an earlier response."""
     return any(ref.name == spec.interest.response and ref.lag for ref in inputs(spec.interest.all_predictors))
 
 
-def _carried(view: Rows, offsets: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+def moved_responses(view: Rows, offsets: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
     """Move each drawn response to the same place in its distribution once the predictors have moved."""
+    submodel = view.spec.interest
+    if submodel.family.support == "real" or submodel.family.logged:
+        return _moved_responses(view, offsets, rng)
+    return np.concatenate(
+        [
+            _moved_responses(
+                replace(view, state=sliced(view.state, part)), [each[part] for each in offsets], rng
+            )
+            for part in chunks(view.shape[0], len(view.rows) * _RANKS)
+        ]
+    )
+
+
+def _moved_responses(view: Rows, offsets: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
     submodel = view.spec.interest
     family, eta, aux = submodel.family, view.eta(submodel), view.aux(submodel)
     moved = [own + offset for own, offset in zip(eta, offsets, strict=True)]
@@ -185,6 +197,11 @@ def departure_of(
     return Departure(spec, mixture.strategy, rows[kept], after[kept], (shift * after)[kept], reference)
 
 
+def moves_responses(built: Built) -> bool:
+    """Whether a pattern mixture takes any response away from MAR."""
+    return departure_of(built.spec, built.pattern_mixture) is not None
+
+
 def after_dropout(spec: Spec) -> np.ndarray:
     """Mark the rows after each person's last observed response; without waves, every missing response."""
     panel = spec.panel
@@ -200,7 +217,7 @@ def _check_strategy(spec: Spec, strategy: str, name: str) -> None:
     obstacle = None
     if submodel.log_sigma is not None and any(ref.name == name for ref in submodel.log_sigma.refs):
         obstacle = f"the formula for sigma holds {name!r}, and all arms must share one covariance"
-    elif _looks_back(spec):
+    elif looks_back(spec):
         obstacle = "the model of interest holds an earlier response; use `residuals` for that dependence"
     elif strategy == "copy" and len(submodel.predictors) > 1 and person_groups(spec):
         obstacle = "a categorical response has person effects"

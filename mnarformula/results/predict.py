@@ -19,20 +19,29 @@ from mnarformula.errors import MnarError
 from mnarformula.formula.parser.parse import parse
 from mnarformula.formula.response import bind_trials
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows
-from mnarformula.results.expected import expected, expected_over_groups, has_no_mean
+from mnarformula.results.expected import (
+    expected,
+    expected_over_groups,
+    has_no_mean,
+    is_linear,
+    median,
+    require_mean,
+    unstable_groups,
+)
 from mnarformula.results.forward import draw_effects
 from mnarformula.results.impute import summarise_medians
 from mnarformula.results.latent_draws import bare, chunks, placed, random_stream, sliced, states, thinned
 from mnarformula.spec.build import Built
-from mnarformula.spec.types import GroupEffects, Predictor, Spec
+from mnarformula.spec.types import GroupEffects, Predictor, Spec, SubModel
 from mnarformula.wording import rows_text
 
 
-def predict(built: Built, posterior: Posterior, data: Any, kind: str, group_effects: bool) -> pd.DataFrame:
+def predict(
+    built: Built, posterior: Posterior, data: Any, kind: str | None, group_effects: bool
+) -> pd.DataFrame:
     """Summarise a prediction for each row; see `Fit.predict`."""
-    if not isinstance(kind, str) or kind not in ("mean", "response", "link"):
-        raise MnarError(f"`kind` must be 'mean', 'response' or 'link', not {kind!r}.")
     fitted = built.spec
+    kind = _checked_kind(fitted.interest, posterior, kind, group_effects)
     if data is None:
         spec, index, rows = fitted, built.definition.data.index, own_rows(fitted, fitted.interest)
         rows = rows[fitted.panel.source[rows] >= 0]
@@ -50,12 +59,48 @@ def predict(built: Built, posterior: Posterior, data: Any, kind: str, group_effe
             state = replace(state, effects=_with_new_groups(spec, state, group_effects, rng))
         values[part] = np.stack(_predicted(Rows(spec, state, rows), kind, group_effects, rng), axis=-1)
     places = pd.Index((spec.panel.source[rows, None] * width + np.arange(width)).ravel())
-    summary = summarise_medians if kind == "response" and has_no_mean(spec.interest) else summarise
+    heavy = _has_no_posterior_mean(fitted, spec, kind, group_effects)
+    summary = summarise_medians if heavy else summarise
     table = summary(values.reshape(*draws.shape, -1), places, posterior.weights_ess)
     table = table.reindex(range(len(index) * width)).set_axis(index.repeat(width))
+    if heavy or kind == "median":
+        table["statistic"] = (
+            "median" if kind == "response" or not heavy else f"posterior median of the {kind}"
+        )
     if levels:
         return table.set_index(pd.Index(levels * len(index), name=spec.interest.response), append=True)
     return table
+
+
+def _checked_kind(submodel: SubModel, posterior: Posterior, kind: str | None, group_effects: bool) -> str:
+    if kind is None:
+        kind = "median" if has_no_mean(submodel) else "mean"
+    if not isinstance(kind, str) or kind not in ("mean", "median", "response", "link"):
+        raise MnarError(f"`kind` must be 'mean', 'median', 'response' or 'link', not {kind!r}.")
+    if kind == "mean":
+        require_mean(submodel, 'Use kind="median", or Median for a population.', posterior.flat)
+    family = submodel.family
+    if kind == "median" and (family.support == "levels" or family.of_events):
+        raise MnarError(f'A {family.name} response is predicted by probabilities. Use kind="mean".')
+    if kind == "median" and submodel.groups and not group_effects and not family.elliptical:
+        raise MnarError(
+            f"With {family.name} errors the median over all groups is not that of a typical group. Use "
+            "Median(at=...), or group_effects=True."
+        )
+    return kind
+
+
+def _has_no_posterior_mean(fitted: Spec, spec: Spec, kind: str, group_effects: bool) -> bool:
+    """Whether the draws' tail is too heavy to average, as for a new one of few groups under a log."""
+    if kind == "link":
+        return False
+    if kind == "response" and has_no_mean(spec.interest):
+        return True
+    unstable = unstable_groups(fitted.interest)
+    if not group_effects:
+        return bool(unstable) and kind != "median"
+    pairs = zip(fitted.interest.groups, spec.interest.groups, strict=True)
+    return any(old in unstable and len(new.levels) > len(old.levels) for old, new in pairs)
 
 
 def _levels(spec: Spec, kind: str) -> list[Any]:
@@ -98,6 +143,9 @@ def _predicted(view: Rows, kind: str, group_effects: bool, rng: np.random.Genera
     if kind == "response":
         raw = submodel.to_raw(submodel.family.draw(rng, view.eta(submodel), view.aux(submodel)))
         return [raw == code for code in codes] or [raw]
+    if kind == "median":
+        eta = view.eta(submodel) if group_effects else [view.common(each) for each in submodel.predictors]
+        return [median(view.spec, eta, view.aux(submodel, effects=group_effects))]
     if not group_effects:
         return [expected_over_groups(view, code) for code in codes or [None]]
     eta, aux = view.eta(submodel), view.aux(submodel)
@@ -113,7 +161,7 @@ def _on_new_rows(built: Built, frame: pd.DataFrame, kind: str) -> Spec:
     response = replace(spec.panel.variables[submodel.response], slot=everyone)
     variables[submodel.response] = replace(response, values=values.get(submodel.response, everyone * np.nan))
     by_wave = submodel.residuals is not None and submodel.residuals.kind == "unstructured"
-    by_wave &= kind == "response" or (kind == "mean" and submodel.family.logged)
+    by_wave &= kind == "response" or (kind == "mean" and not is_linear(submodel))
     wave, previous, first = _waves(
         built, frame, by_wave, any(ref.lag for ref in refs), any(r.first for r in refs)
     )

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from mnarformula.errors import MnarError
-from mnarformula.results.quantities import Contrast, Mean, check_quantities, named
+from mnarformula.results.quantities import check_quantities, reflects_mixture, resolved
 from mnarformula.sensitivity.cells import Deltas, cell_table, starting_cells
 from mnarformula.sensitivity.default_range import cells_within, reach
 from mnarformula.sensitivity.runner import Runner
 from mnarformula.sensitivity.task import WHOLE_FIT, Task, derive_seed
 from mnarformula.spec.assumptions import mechanism
+from mnarformula.wording import listing
 
 if TYPE_CHECKING:
     from mnarformula.model import Model
@@ -42,14 +43,14 @@ def coefficient_labels(model: Model) -> list[str]:
 
 def checked_quantities(model: Model, quantities: Any) -> dict[str, Any]:
     """Name the quantities, by default the coefficients, and refuse bad ones before any sampling."""
-    wanted = named(coefficient_labels(model) if quantities is None else quantities)
+    wanted = resolved(model.built, coefficient_labels(model) if quantities is None else quantities)
     if not wanted:
         raise MnarError("There is nothing to track. Pass `quantities`, such as {'mean': Mean()}.")
-    shifted = model.pattern_mixture is not None
-    if shifted and not any(isinstance(quantity, Mean | Contrast) for quantity in wanted.values()):
+    ignoring = [name for name, quantity in wanted.items() if not reflects_mixture(quantity)]
+    if model.pattern_mixture is not None and ignoring:
         raise MnarError(
-            "Coefficients ignore a PatternMixture, so they would be the same in every cell. "
-            "Pass `quantities` that hold a Contrast or a Mean."
+            f"Coefficients ignore a PatternMixture, so {listing(ignoring, 6)} would be the same in every cell. "
+            "Pass `quantities` that are each a Contrast, a Mean or a Median."
         )
     check_quantities(model.built, wanted)
     return wanted

@@ -12,7 +12,7 @@ from mnarformula.engine.conditional.gradients import delta_scores, posterior_gra
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref
-from mnarformula.results.quantities import named, quantity_draws
+from mnarformula.results.quantities import quantity_draws, resolved
 from mnarformula.sensitivity.implied import MOST_ROWS, delta_models, subject_models
 from mnarformula.spec.types import Predictor, Spec, SubModel
 
@@ -33,13 +33,14 @@ def local_sensitivity(model: Model, posterior: Posterior, quantities: Any = None
     _check_at_zero(model)
     _check_existence(spec, posterior)
     free = [parameter.label for parameter in spec.parameters if not parameter.fixed]
-    wanted = named(free if quantities is None else quantities)
+    wanted = resolved(model.built, free if quantities is None else quantities)
 
     # A term that the model fixes at 0 would be dropped, and could not move.
     freed = model.update(priors=dict.fromkeys(spec.deltas))
 
     def evaluate(at: Posterior) -> np.ndarray:
-        return np.column_stack([draws.ravel() for draws in quantity_draws(freed.built, at, wanted).values()])
+        by_name = quantity_draws(freed.built, at, wanted, resample=False)
+        return np.column_stack([draws.ravel() for draws in by_name.values()])
 
     draws = np.arange(len(posterior.flat))
     scores = delta_scores(spec, posterior, draws) + _prior_scores(spec, posterior)

@@ -60,7 +60,7 @@ def _pattern_mixture(mixture: PatternMixture) -> Mechanism:
     if not reasons:
         return Mechanism("MAR", ("The pattern-mixture shift is 0.",))
     return Mechanism(
-        "MNAR", (*reasons, "Contrast and Mean reflect this; the coefficients are those under MAR.")
+        "MNAR", (*reasons, "Contrast, Mean and Median reflect this; the coefficients are those under MAR.")
     )
 
 

@@ -15,6 +15,8 @@ from mnarformula.display.plots.style import GREY, draw_lines, legend, literal, o
 from mnarformula.display.responses import chance_text, has_units, is_chance, predicts_log
 from mnarformula.engine.summary import INTERVAL
 from mnarformula.errors import MnarError
+from mnarformula.results.estimands import subgroup_text
+from mnarformula.results.expected import is_transformed
 from mnarformula.results.quantities import Contrast, quantity_draws
 
 if TYPE_CHECKING:
@@ -22,19 +24,34 @@ if TYPE_CHECKING:
 
 
 def changes(fit: Fit, contrast: Contrast, baseline: np.ndarray) -> np.ndarray:
-    """Give, as draws by `baseline`, the change for someone whose expected response is otherwise that."""
+    """Give, as draws by `baseline`, the change for someone whose typical response is otherwise that."""
     submodel = fit.model.spec.interest
     if not has_units(submodel):
         raise MnarError(
             f"A {submodel.family.name} response has no units to show an effect in. Use plot_forest with "
             "Contrast(..., scale='difference', category=...)."
         )
-    (shift,) = quantity_draws(fit.model.built, fit.posterior, {"": replace(contrast, scale="link")}).values()
+    if contrast.of not in (None, submodel.response) or isinstance(contrast.by, str):
+        raise MnarError(
+            "This plot shows one effect on the response, so its Contrast can have no `of` or `by`."
+        )
+    on_link = replace(contrast, scale="link", statistic=None)
+    (shift,) = quantity_draws(fit.model.built, fit.posterior, on_link).values()
     link, logged = submodel.family.link, predicts_log(submodel)
     with np.errstate(invalid="ignore", divide="ignore"):
         start = submodel.transform.forward(baseline)
         moved = link.inverse(link.forward(np.log(start) if logged else start) + shift.reshape(-1, 1))
         return submodel.transform.inverse(np.exp(moved) if logged else moved) - baseline
+
+
+def _typical_response(fits: Mapping[str, Fit]) -> str:
+    """Name what the predictor locates: one person's chance, mean or, under a transform, median."""
+    specs = [fit.model.spec for fit in fits.values()]
+    if is_chance(specs[0].interest):
+        return f"a person's {chance_text(specs[0], specs[0].interest)}"
+    medians = {is_transformed(spec.interest) or predicts_log(spec.interest) for spec in specs}
+    statistic = "typical" if len(medians) > 1 else "median" if medians.pop() else "expected"
+    return f"a person's {statistic} {specs[0].interest.response}"
 
 
 def baselines(fit: Fit, limits: tuple[float, float] | None = None) -> np.ndarray:
@@ -72,12 +89,11 @@ def plot_effect(
     name = "95% interval" if len(fits) == 1 else f"95% interval, {leader}"
     entries[name] = ax.fill_between(x, *interval, color=GREY, alpha=0.2, linewidth=0)
     ax.axhline(0, color=GREY, linewidth=0.8)
-    spec = first.model.spec
-    response = chance_text(spec, spec.interest) if is_chance(spec.interest) else spec.interest.response
+    response = _typical_response(fits)
     ax.set_xlabel(literal(f"{response} when {contrast.column} is {contrast.baseline}"))
     ax.set_ylabel(literal(f"change in {response}\nwhen {contrast.column} is {contrast.level}", 44))
-    if contrast.at:
-        ax.set_title(literal(settings_text(contrast.at), 64), size="small")
+    if title := " ".join(filter(None, [subgroup_text(contrast), contrast.at and settings_text(contrast.at)])):
+        ax.set_title(literal(title, 64), size="small")
     ax.margins(x=0)
     legend(ax, entries)
     return ax

@@ -1,0 +1,132 @@
+"""The uncertainty that comes of the people being a sample: Rubin's (1981) Bayesian bootstrap, by cluster."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from mnarformula.engine.summary import INTERVAL
+from mnarformula.results.latent_draws import random_stream
+from mnarformula.spec.types import Spec
+
+# Every fit gets the same weights, so that the cells of a grid differ by their assumptions alone.
+COMMON_SEED = 0
+# With fewer degrees of freedom a t interval is too wide for its draws to have a useful mean.
+_FEWEST_DF = 2.0
+# One outlier looks like 2 degrees of freedom, which would double the interval on no other evidence.
+_FEWEST_DF_FROM_TAILS = 4.0
+
+
+class Units(NamedTuple):
+    """People, or one kind of cluster. `index` gives the unit of every row of the panel."""
+
+    name: str
+    index: np.ndarray
+
+
+def sampling_units(spec: Spec, rows: np.ndarray) -> list[Units]:
+    """Find what was sampled to give `rows`: the outermost clusters, several if crossed, or else people."""
+    modelled = [submodel for submodel in spec.interest_first if submodel.role != "missingness"]
+    candidates = [Units(group.factor, group.index) for submodel in modelled for group in submodel.groups]
+    kept: list[Units] = []
+    for units in (Units("", spec.panel.person), *candidates):
+        index = units.index[rows]
+        if index.min() < 0 or not np.ptp(index) or any(_nested(index, other.index[rows]) for other in kept):
+            continue
+        kept = [*(other for other in kept if not _nested(other.index[rows], index)), units]
+    return kept
+
+
+def _nested(inner: np.ndarray, outer: np.ndarray) -> bool:
+    owner = np.empty(inner.max() + 1, dtype=outer.dtype)
+    owner[inner] = outer
+    return bool((owner[inner] == outer).all())
+
+
+class Bootstrap:
+    """Weights for consecutive runs of draws. A unit's weight in a draw is the same for every quantity."""
+
+    def __init__(self) -> None:
+        self._streams: dict[str, np.random.Generator] = {}
+        self._drawn: dict[str, np.ndarray] = {}
+        self._count = 0
+
+    def advance(self, count: int) -> None:
+        """Move on to the next `count` draws."""
+        self._count, self._drawn = count, {}
+
+    def weights(self, sampled: Sequence[Units], rows: np.ndarray) -> np.ndarray:
+        """Give draws by rows. Crossed clusters multiply their weights (Owen and Eckles 2012)."""
+        product = np.ones((self._count, len(rows)))
+        for name, index in sampled:
+            if name not in self._drawn:
+                rng = self._streams.setdefault(name, random_stream(COMMON_SEED, f"weights of {name}"))
+                self._drawn[name] = rng.standard_exponential((self._count, index.max() + 1))
+            product *= np.take(self._drawn[name], index[rows], axis=1)
+        return product
+
+
+def widening(sampled: Sequence[Units], rows: np.ndarray, influence: np.ndarray) -> float:
+    """Give the factor that stretches the bootstrap's interval to a cluster-robust t interval.
+
+    The bootstrap is too narrow if there are few units, or if a few dominate. Each unit's squared total is
+    corrected for its leverage, and Satterthwaite's degrees of freedom allow for heavy tails.
+
+    Parameters
+    ----------
+    influence : ndarray
+        What each of `rows` adds to the statistic's error, on any scale; zeros if that is not known.
+    """
+    if not sampled:
+        return 1.0
+    indices = [np.unique(units.index[rows], return_inverse=True)[1] for units in sampled]
+    known = bool(np.any(influence))
+    scaled = influence / np.abs(influence).max() if known else influence
+    plain, corrected, freedom = [], [], []
+    for index in indices:
+        leverage = np.bincount(index) / len(rows)
+        squares = np.square(np.bincount(index, scaled)) if known else leverage * (1 - leverage)
+        plain.append(squares.sum() * len(squares) / (len(squares) + 1))
+        squares = squares / (1 - leverage)
+        corrected.append(squares.sum())
+        from_tails = 2 * len(squares) * squares.mean() ** 2 / max(squares.var(), 1e-300)
+        freedom.append(min(len(squares) - 1, max(from_tails, _FEWEST_DF_FROM_TAILS)))
+    if not sum(plain):
+        return 1.0
+    # The cells of two crossed factors are counted in both (Cameron, Gelbach and Miller 2011).
+    shared = sum(
+        np.square(np.bincount(np.unique(a * len(rows) + b, return_inverse=True)[1], scaled)).sum()
+        for a, b in combinations(indices, 2)
+    )
+    variance = max(sum(corrected) - shared, *corrected)
+    df = max(sum(corrected) ** 2 / np.sum(np.square(corrected) / freedom), _FEWEST_DF)
+    t_over_normal = special.stdtrit(df, INTERVAL[1]) / special.ndtri(INTERVAL[1])
+    return float(np.sqrt(variance / (sum(plain) + shared)) * t_over_normal)
+
+
+def widened(plain: np.ndarray, weighted: np.ndarray, factor: float, low: float, high: float) -> np.ndarray:
+    """Stretch each draw's move from `plain` to `weighted`, keeping the draws' mean and their sign.
+
+    `low` and `high` bound the values that were averaged. Shares are stretched as log odds, and positive
+    values as logs.
+    """
+    inside = low >= 0 and min(plain.min(), weighted.min()) > 0
+    if inside and high <= 1 and max(plain.max(), weighted.max()) < 1:
+        forward, inverse = special.logit, special.expit
+    elif inside:
+        forward, inverse = np.log, np.exp
+    else:
+        stretched = plain + factor * (weighted - plain)
+        return np.clip(stretched, 0, 1 if high <= 1 else None) if low >= 0 else stretched
+    stretched = forward(plain) + factor * (forward(weighted) - forward(plain))
+    for _ in range(3):
+        stretched += forward(weighted.mean()) - forward(inverse(stretched).mean())
+    return inverse(stretched)
+
+
+def unseen_share(sampled: Sequence[Units], rows: np.ndarray, count: int) -> np.ndarray:
+    """Draw the share of something that nobody on `rows` has: Jeffreys's posterior, where weights give 0."""
+    size = min((len(np.unique(units.index[rows])) for units in sampled), default=1)
+    return random_stream(COMMON_SEED, "unseen share").beta(0.5, size + 0.5, count)
