@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.errors import MnarError
-from mnarformula.formula.terms import GroupTerm, level_label
+from mnarformula.formula.terms import GroupTerm, Term, level_label
 from mnarformula.spec import checks
 from mnarformula.spec.columns import Columns, observed_on
 from mnarformula.spec.defaults import Scale, group_covariance_default, group_sd_defaults
@@ -39,8 +39,7 @@ def group_effects(
     for group in groups:
         first, sd = len(labels), []
         for term in group.terms:
-            name = f"{prefix}{'1' if term.name == 'Intercept' else term.name}|{factor}"
-            suffixes = [label.removeprefix(term.name) for label in term.labels]
+            name, suffixes = _name_and_suffixes(term, factor, prefix)
             labels += [indexed(name + suffix, level) for suffix in suffixes]
             found = [
                 replace(next(defaults), label=indexed(f"{name}_sigma{suffix}", level), term=name)
@@ -59,6 +58,17 @@ def group_effects(
         else:
             blocks += [Covariance(np.array([each]), np.zeros(0, dtype=int)) for each in sd]
     return GroupEffects(factor, levels, index, columns.terms, tuple(labels), tuple(blocks), groups[0].factor)
+
+
+def effect_labels(group: GroupTerm) -> list[str]:
+    """Label the effects of a group term of the model of interest, as ``ranef`` names them."""
+    named = (_name_and_suffixes(term, ":".join(group.factor), "") for term in group.terms)
+    return [name + suffix for name, suffixes in named for suffix in suffixes]
+
+
+def _name_and_suffixes(term: Term, factor: str, prefix: str) -> tuple[str, list[str]]:
+    name = f"{prefix}{'1' if term.name == 'Intercept' else term.name}|{factor}"
+    return name, [label.removeprefix(term.name) for label in term.labels]
 
 
 def _group_index(model_frame: ModelFrame, draft: Draft, factor: tuple[str, ...]) -> tuple[np.ndarray, tuple]:

@@ -126,7 +126,11 @@ def assign_roles(
         else:
             unasked.append(name)
     unasked.sort(key=candidates.index)
-    for name in (name for name in asked if name not in written):
+    for name in asked:
+        if np.nanmin(variables[name].values) == np.nanmax(variables[name].values):
+            raise MnarError(f"Every observed value of {name!r} is the same, so there is nothing to model.")
+        if name in written:
+            continue
         if obstacle := _obstacle(model_frame, interest, name):
             raise MnarError(f"{name!r} cannot be an auxiliary variable: {obstacle}")
         if sources := _follows_from(model_frame, name, [each for each in known if each in covariates]):

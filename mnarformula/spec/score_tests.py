@@ -59,6 +59,11 @@ class Screen:
                 total += rows.size * np.log(misfit.mean() + np.finfo(float).tiny)
         return float(total)
 
+    def gain(self, more: np.ndarray) -> float:
+        """Give how much `more` columns take off the deviance, for each row."""
+        rows = self._complete(more).size
+        return (self.deviance(0 * more) - self.deviance(more)) / rows if rows else 0.0
+
     def p_value(self, more: np.ndarray, cluster: np.ndarray | None = None) -> float:
         """Test that `more` columns add nothing, by a score test with a cluster-robust variance.
 

@@ -126,6 +126,13 @@ class Statements:
         wrapped = {name for formula in self.formulas for name in formula.as_factor}
         return [name for name in self.predictors if name in wrapped]
 
+    def study_of(self, imputation: Imputation) -> int:
+        """Find the place of an imputation's `extra_data` among the other studies; -1 if it has none."""
+        if imputation.given.extra_data is None:
+            return -1
+        with_data = [each for each in self.imputations if each.given.extra_data is not None]
+        return with_data.index(imputation) + (self.definition.extra_data is not None)
+
     @cached_property
     def lower_bounds(self) -> dict[str, float]:
         """What each variable must stay above, because a formula takes its log or root."""
