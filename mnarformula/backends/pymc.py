@@ -21,7 +21,7 @@ from mnarformula.engine.likelihood.covariance_priors import Variate, covariance_
 from mnarformula.engine.likelihood.factors import Factors
 from mnarformula.engine.likelihood.gaussian import effect_factor
 from mnarformula.engine.likelihood.log_density import Target
-from mnarformula.engine.likelihood.prior_densities import support
+from mnarformula.engine.likelihood.prior_densities import UNTRANSFORMED, support
 from mnarformula.engine.likelihood.unknowns import Cells
 from mnarformula.engine.quadrature.error_check import CHECK_POINTS, calibrate_people
 from mnarformula.engine.quadrature.plan import INPUT, plan_given
@@ -92,7 +92,7 @@ def _variable(name: str, parameter: Parameter, start: float) -> Any:
     prior = parameter.prior
     assert isinstance(prior, Distribution)
     options: dict[str, Any] = dict(prior.arguments)
-    if bounds(parameter) != support(prior):
+    if bounds(parameter) != support(prior) or prior.name in UNTRANSFORMED:
         low, high = (None if np.isinf(bound) else bound for bound in bounds(parameter))
         options["default_transform"] = pm.distributions.transforms.Interval(low, high)
     variable = getattr(pm, prior.name)(_name(name), **options)

@@ -17,6 +17,23 @@ from mnarformula.spec.types import Distribution, Parameter
 from mnarformula.wording import suggestion
 
 _BOUNDS = {"real": (-np.inf, np.inf), "positive": (0.0, np.inf), "correlation": (-1.0, 1.0)}
+# PyMC's continuous distributions whose densities the sampler can differentiate. The others need a cosine, a
+# Bessel function or a package of their own.
+DISTRIBUTIONS = (
+    *("AsymmetricLaplace", "Beta", "Cauchy", "ChiSquared", "ExGaussian", "Exponential", "Flat", "Gamma"),
+    *("Gumbel", "HalfCauchy", "HalfFlat", "HalfNormal", "HalfStudentT", "InverseGamma", "Kumaraswamy"),
+    *("Laplace", "LogNormal", "Logistic", "LogitNormal", "Lognormal", "Moyal", "Normal", "Pareto"),
+    *(
+        "SkewNormal",
+        "SkewStudentT",
+        "StudentT",
+        "Triangular",
+        "TruncatedNormal",
+        "Uniform",
+        "Wald",
+        "Weibull",
+    ),
+)
 
 
 def describe(prior: Distribution) -> str:
@@ -51,9 +68,12 @@ def start_within(prior: Distribution, parameter: Parameter) -> float:
 @cache
 def _evaluator(name: str, arguments: tuple[str, ...]) -> Callable[..., list[np.ndarray]]:
     """Make a function from a value and the arguments to the log density and a typical value."""
-    known = [each for each in pm.distributions.continuous.__all__ if each != "Interpolated"]
-    if name not in known:
-        hint = suggestion(name, known)
+    if name not in DISTRIBUTIONS and name in pm.distributions.continuous.__all__:
+        raise MnarError(
+            f"The {name} distribution cannot be used as a prior. Choose one of {', '.join(DISTRIBUTIONS)}."
+        )
+    if name not in DISTRIBUTIONS:
+        hint = suggestion(name, DISTRIBUTIONS)
         raise MnarError(
             f"A prior must be a continuous PyMC distribution of one number; {name!r} is not.{hint}"
         )

@@ -16,7 +16,6 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc
 from scipy import special
 
-from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Values
 from mnarformula.spec.types import Distribution
 
@@ -26,6 +25,7 @@ _OPERATIONS = {
     "AND": np.logical_and,
     "OR": np.logical_or,
     "Invert": np.logical_not,
+    "IsNan": lambda _: 0.0,  # which PyMC asks only of values outside the support
     "Cast": lambda x: x,
     "Identity": lambda x: x,
     "Second": lambda _, x: x,
@@ -38,6 +38,8 @@ _OPERATIONS = {
     "Sign": lambda x: (x > 0) * 1.0 - (x < 0) * 1.0,
     "Clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
 }
+# PyMC's default transform does not keep to the support of these.
+UNTRANSFORMED = ("LogitNormal", "Wald")
 # PyMC builds graphs through global state, and the cells of a grid run in threads.
 _lock = threading.Lock()
 
@@ -50,7 +52,11 @@ def _graph(name: str, keys: tuple[str, ...]) -> tuple[dict[str, Any], Any, tuple
         variable, value = getattr(pm, name).dist(**inputs), pt.dscalar()
         transform = _default_transform(variable.owner.op, variable)
         bounds: tuple[Any, Any] = (None, None)
-        if isinstance(transform, IntervalTransform):
+        if name == "LogitNormal":
+            bounds = (0.0, 1.0)
+        elif name == "Wald" and "alpha" in inputs:
+            bounds = (inputs["alpha"], None)
+        elif isinstance(transform, IntervalTransform):
             bounds = transform.args_fn(*variable.owner.inputs)
         elif isinstance(transform, LogTransform | LogOddsTransform):
             bounds = (0.0, 1.0 if isinstance(transform, LogOddsTransform) else None)
@@ -84,13 +90,8 @@ def _evaluate(output: Any, known: dict[Any, Values]) -> Values:
 def log_density(name: str, arguments: Mapping[str, np.ndarray], value: Values) -> Values:
     """Evaluate PyMC's log density of a distribution, element by element."""
     inputs, logp, _ = _graph(name, tuple(arguments))
-    try:
-        with np.errstate(all="ignore"):
-            return _evaluate(logp, {inputs[key]: given for key, given in {**arguments, "": value}.items()})
-    except (AttributeError, KeyError, TypeError) as error:
-        raise MnarError(
-            f"The {name} distribution cannot be used as a prior. Choose a simpler one."
-        ) from error
+    with np.errstate(all="ignore"):
+        return _evaluate(logp, {inputs[key]: given for key, given in {**arguments, "": value}.items()})
 
 
 @cache

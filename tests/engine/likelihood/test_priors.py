@@ -1,6 +1,7 @@
 """Priors and their coordinates, against SciPy and closed forms."""
 
 import numpy as np
+import pymc as pm
 import pytest
 from bambi import Prior
 from scipy import stats
@@ -10,6 +11,7 @@ from mnarformula.engine.autodiff.program import Program
 from mnarformula.engine.autodiff.trace import Tape
 from mnarformula.engine.likelihood.coordinates import Coordinates, draw_prior
 from mnarformula.spec.definition import ElicitedPrior
+from mnarformula.spec.distributions import DISTRIBUTIONS
 from tests.engine.likelihood.cross_sections import table
 
 LAWS = [
@@ -44,7 +46,31 @@ LAWS = [
     ("Wald", {"mu": 2, "lam": 4}, stats.invgauss(0.5, 0, 4)),
     ("Pareto", {"alpha": 3, "m": 2}, stats.pareto(3, 0, 2)),
     ("ChiSquared", {"nu": 4}, stats.chi2(4)),
+    ("Lognormal", {"mu": 1, "tau": 4}, stats.lognorm(0.5, 0, np.e)),
+    ("LogitNormal", {"mu": 1, "sigma": 0.5}, stats.johnsonsb(-2, 2)),
+    ("Kumaraswamy", {"a": 2, "b": 1}, stats.beta(2, 1)),
+    ("Moyal", {"mu": 1, "sigma": 2}, stats.moyal(1, 2)),
+    ("SkewStudentT", {"a": 2, "b": 3, "mu": 1, "sigma": 2}, stats.jf_skew_t(2, 3, 1, 2)),
+    ("Wald", {"mu": 2, "lam": 4, "alpha": 1}, stats.invgauss(0.5, 1, 4)),
 ]
+
+
+def test_every_distribution_that_a_model_accepts_is_checked_here():
+    assert {name for name, _, _ in LAWS} | {"Flat", "HalfFlat"} == set(DISTRIBUTIONS)
+
+
+@pytest.mark.parametrize("name", sorted({*pm.distributions.continuous.__all__} - {*DISTRIBUTIONS}))
+def test_the_model_refuses_the_others(name):
+    with pytest.raises(mf.MnarError, match=f"{name} distribution cannot be used as a prior. Choose one of"):
+        mf.Model("y ~ z", table(), priors={"z": Prior(name)})
+
+
+@pytest.mark.parametrize("prior", [Prior("LogitNormal", mu=0, sigma=1), Prior("HalfFlat")])
+def test_an_unusual_prior_works_in_a_fit_and_in_pymc(prior):
+    model = mf.Model("y ~ z", table(), priors={"z": prior})
+    assert model.fit(random_seed=1, progressbar=False, cores=1).draws()["z"].min() > 0
+    exported = model.to_pymc()
+    assert exported.rvs_to_transforms[exported["z"]] is not None
 
 
 def traced_prior(spec):
