@@ -20,6 +20,7 @@ from mnarformula.formula.parser.parse import parse
 from mnarformula.spec.columns import observed_on
 from mnarformula.spec.definition import Definition, GivenPrior
 from mnarformula.spec.types import Distribution, Parameter, Predictor, Spec, SubModel
+from mnarformula.wording import listing
 
 # These tell PyMC how to sample a prior, and do not change it.
 _SAMPLING_ARGUMENTS = ("transform", "default_transform", "initval", "shape", "dims")
@@ -67,12 +68,17 @@ def to_bambi(spec: Spec, definition: Definition) -> bambi.Model:
         raise MnarError(
             f"Bambi has no {definition.residuals} residuals. Use update(residuals='independent') first."
         )
+    if left_out := [alias.label for each in interest.all_predictors for alias in each.aliases.left_out]:
+        raise MnarError(
+            f"Bambi cannot leave out part of a term, as this model does with {listing(left_out)}. Give the term "
+            "a prior of your own, which keeps all its columns."
+        )
     if any(block.correlation.size for group in interest.groups for block in group.blocks):
         warn("Bambi has no correlated group effects, so they are independent in its model, as with (x||g).")
 
     main = _rewritten(spec, definition.formula)
     formula, columns, namespace = bambi.Formula(main.text), main.columns, main.namespace
-    priors = _predictor_priors(spec, interest.predictors, "")
+    priors = main.renamed(_predictor_priors(spec, interest.predictors, ""))
     for name, numbers in interest.auxiliary.items():
         if name != "threshold":
             parameter = spec.parameters[numbers[0]]
@@ -85,7 +91,7 @@ def to_bambi(spec: Spec, definition: Definition) -> bambi.Model:
         sigma = _rewritten(spec, f"{left.text} ~ {right}")
         formula = bambi.Formula(main.text, f"sigma ~ {sigma.text.split(' ~ ', 1)[1]}")
         columns, namespace = columns | sigma.columns, namespace | sigma.namespace
-        priors["sigma"] = _predictor_priors(spec, [interest.log_sigma], "sigma_")
+        priors["sigma"] = sigma.renamed(_predictor_priors(spec, [interest.log_sigma], "sigma_"))
 
     fixed_intercept = any(
         predictor.has_intercept and spec.parameters[predictor.coefficients[0]].fixed

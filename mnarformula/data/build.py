@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.data import slips
+from mnarformula.data.codes import warn_of_survey_codes
 from mnarformula.data.columns import Column, Use, read_column, read_like
 from mnarformula.data.covariates import as_variable, complete_covariate, complete_group
 from mnarformula.data.frames import empty_rows, is_blank, kept_rows, require_columns
@@ -221,10 +222,10 @@ def _gather(
     else:
         column = read_column(sources[leader], use)
     if column.levels is None:
-        slips.warn_of_survey_codes(name, column.values)
+        warn_of_survey_codes(name, column.values)
         slips.warn_of_total_row(name, column.values)
     elif use != "label" and all(is_number(level) for level in column.levels):
-        slips.warn_of_survey_codes(name, np.array([*column.levels, np.nan], float)[_codes(column.values)])
+        warn_of_survey_codes(name, np.array([*column.levels, np.nan], float)[_codes(column.values)])
     values = np.full(len(layout.row), np.nan)
     for number, part in sources.items():
         rows = (layout.study == number) & (layout.row >= 0)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.data import slips
+from mnarformula.data.codes import missing_markers, refuse_extended_missing, warn_of_missing_markers
 from mnarformula.errors import MnarError
 from mnarformula.inputs import is_number
 from mnarformula.wording import listing, rows_text
@@ -55,10 +56,11 @@ def read_column(column: pd.Series, use: Use = "guess") -> Column:
         codes, labels = _with_unused_levels(codes, labels, column.dtype.categories.tolist())
     levels = tuple(map(tidy, labels))
     if use == "guess":
+        refuse_extended_missing(name, levels)
         slips.refuse_numbers_as_text(name, levels, declared, had_blanks)
     slips.refuse_respellings(name, labels)
     if use != "label":
-        slips.warn_of_missing_markers(name, levels)
+        warn_of_missing_markers(name, levels)
     ordered = declared and bool(column.dtype.ordered)
     return Column(np.where(codes < 0, np.nan, codes), levels, tuple(labels), ordered)
 
@@ -68,7 +70,7 @@ def _with_unused_levels(
 ) -> tuple[np.ndarray, list[Any]]:
     """Put back the answers that nobody chose, but not a code for missing values that was set to NaN."""
     unused = [each for each in categories if each not in labels and str(each).strip()]
-    codes_of_gaps = slips.missing_markers([*labels, *unused])
+    codes_of_gaps = missing_markers([*labels, *unused])
     scale = [each for each in categories if each in labels or (each in unused and each not in codes_of_gaps)]
     return np.array([*map(scale.index, labels), -1])[codes], scale
 

@@ -7,11 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mnarformula.data.codes import without_stata_missing
 from mnarformula.errors import MnarError
 from mnarformula.wording import listing, nearest
 
 
 def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
+    """Give `as_given_frame`, with NaN for Stata's kinds of missing value."""
+    frame = as_given_frame(data, argument)
+    for place, (_, column) in enumerate(list(frame.items())):
+        if (cleaned := without_stata_missing(column)) is not column:
+            frame.isetitem(place, cleaned.array)
+    return frame
+
+
+def as_given_frame(data: Any, argument: str = "data") -> pd.DataFrame:
     """Give a pandas or Polars table as a pandas frame that later changes to `data` do not reach."""
     if type(data).__module__.startswith("polars.") and hasattr(data, "lazy"):
         data = pd.DataFrame({column.name: _from_polars(column) for column in data.lazy().collect()})

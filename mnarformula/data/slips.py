@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mnarformula.data.codes import is_marker
 from mnarformula.errors import MnarError, warn
 from mnarformula.limits import MAX_TEXT_LEVELS
-from mnarformula.wording import counted, listing, rows_text
+from mnarformula.wording import listing, rows_text
 
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _WHOLE_NUMBER = re.compile(r"[-+]?\d+")
@@ -20,22 +21,9 @@ _PADDED_CODE = re.compile(r"0\d+")
 _TYPED_NUMBER = re.compile(r"[-+−–('\s£$€¥₹]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)%\s£$€¥₹]*")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\W\d][\w/]*)")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,(\d{1,2}|\d{4,})")
-_MARKER = re.compile(
-    r"\.[a-z]?|[-–—?*.]+|n[/.]a\.?|nan|<na>|null|#[a-z/0]+[!?]?|missing|refus(ed|al)|don['’]?t know|no answer"
-)
-# Among words these can be real levels, such as "NA" for North America.
-_MARKER_AMONG_NUMBERS = re.compile(r"na|nd|dk|unknown|not (applicable|known|asked|stated)")
 
 # Up to this many whole numbers written as text pass for a factor's codes.
 _FEW_CODES = 12
-_SURVEY_CODES = np.array(
-    [
-        *range(-9, 0),
-        *(sign * (10**digits - less) for sign in (1, -1) for digits in range(2, 10) for less in (1, 2, 3, 4)),
-        *(sign * int(digit * digits) for sign in (1, -1) for digits in range(2, 8) for digit in "678"),
-        *(99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99, -99.9, -99.99, -999.9),
-    ]
-)
 
 
 def refuse_repeated_header(frame: pd.DataFrame) -> None:
@@ -73,10 +61,7 @@ def refuse_numbers_as_text(name: str, levels: Sequence[Any], declared: bool, had
     words = [text for text in texts if not _TYPED_NUMBER.fullmatch(text)]
     odd = [text for text in numbers if not _PLAIN_NUMBER.fullmatch(text)]
     many = len(numbers) > max(_FEW_CODES, len(words))
-    only_markers = bool(words) and all(
-        _MARKER.fullmatch(word.casefold()) or _MARKER_AMONG_NUMBERS.fullmatch(word.casefold())
-        for word in words
-    )
+    only_markers = bool(words) and all(is_marker(word, among_numbers=True) for word in words)
     if all(map(str.isdigit, texts)) and any(_PADDED_CODE.fullmatch(text) for text in texts):
         misread = False
     elif declared:
@@ -107,8 +92,8 @@ def refuse_numbers_as_text(name: str, levels: Sequence[Any], declared: bool, had
 def _remedy(name: str, words: Sequence[str], odd: Sequence[str], declared: bool) -> str:
     if declared:
         return (
-            "If those are value labels from Stata or SPSS, read the file with convert_categoricals=False "
-            "and set the codes for missing values to NaN."
+            "If those are labels for missing values, mf.recode makes them NaN. For other value labels from Stata "
+            "or SPSS, read the file with convert_categoricals=False."
         )
     options = [f"na_values={list(words[:5])!r}"] if words else []
     if any(_DECIMAL_COMMA.fullmatch(text) for text in odd):
@@ -145,22 +130,6 @@ def refuse_same_keys(name: str, labels: Sequence[Any], keys: Sequence[str]) -> N
     )
 
 
-def missing_markers(levels: Sequence[Any]) -> list[Any]:
-    """Find the levels that usually stand for a missing value."""
-    return [level for level in levels if isinstance(level, str) and _MARKER.fullmatch(level.casefold())]
-
-
-def warn_of_missing_markers(name: str, levels: Sequence[Any]) -> None:
-    """Warn of a factor's levels that usually stand for a missing value."""
-    markers = missing_markers(levels)
-    if markers and not {"+", "-"} <= set(levels):
-        warn(
-            f"Column {name!r} has {listing(markers)} among its levels. If that means a missing value, set it "
-            f"to NaN, as in data[{name!r}].mask(data[{name!r}].isin({markers!r})); it now counts as an "
-            "answer."
-        )
-
-
 def warn_of_total_row(name: str, values: np.ndarray) -> None:
     """Warn if the last value is the sum of the others, as at the foot of a spreadsheet."""
     others = values[:-1][~np.isnan(values[:-1])]
@@ -170,35 +139,4 @@ def warn_of_total_row(name: str, values: np.ndarray) -> None:
         warn(
             f"The last value of {name!r}, {values[-1]:g}, is the sum of all the others. If that row holds "
             "totals, drop it with data.iloc[:-1]."
-        )
-
-
-def warn_of_survey_codes(name: str, values: np.ndarray) -> None:
-    """Warn of values such as -9 or 999 that lie far outside the others."""
-    distinct = np.unique(values[~np.isnan(values)])
-    is_code = np.isin(distinct, _SURVEY_CODES)
-    # Single digits are too often real to pass for codes, except beside a yes and a no.
-    if (rest := distinct[~is_code & ~np.isin(distinct, (8, 9))].tolist()) in ([0, 1], [1, 2]):
-        is_code = ~np.isin(distinct, rest)
-    ordinary = np.flatnonzero(~is_code)
-    if not len(ordinary):
-        return
-    # Walk outwards from the ordinary values, through codes that merely continue them.
-    low, high = ordinary[0], ordinary[-1]
-    width = distinct[high] - distinct[low]
-    near = 3 * np.median(np.diff(distinct[low : high + 1])) if high > low else np.inf
-    while low > 0 and (
-        (gap := distinct[low] - distinct[low - 1]) <= near
-        or (gap <= width / 2 and not distinct[low - 1] < 0 <= distinct[low])
-    ):
-        low -= 1
-    while high < len(distinct) - 1 and distinct[high + 1] - distinct[high] <= max(near, width / 2):
-        high += 1
-    codes = [*distinct[:low].tolist(), *distinct[high + 1 :].tolist()]
-    if codes:
-        warn(
-            f"Column {name!r} holds {listing(codes, 10)} in "
-            f"{counted(int(np.isin(values, codes).sum()), 'row')}, far outside its other values "
-            f"({distinct[low]:g} to {distinct[high]:g}). If those are codes for missing values, set them to "
-            f"NaN, as in data[{name!r}].replace([{listing(codes, 30)}], np.nan)."
         )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,6 +40,14 @@ class BambiFormula:
     text: str = ""
     columns: dict[str, Any] = field(default_factory=dict)
     namespace: dict[str, Any] = field(default_factory=dict)
+    matrices: set[str] = field(default_factory=set)  # the parts that Bambi gets ready-made, inside I()
+
+    def renamed(self, by_term: Mapping[str, Any]) -> dict[str, Any]:
+        """Put Bambi's name for each term in place of ours."""
+        if not self.matrices:
+            return dict(by_term)
+        part = re.compile(rf"(?<![^:])({'|'.join(map(re.escape, self.matrices))})(?![^:|])")
+        return {part.sub(r"I(\1)", term): value for term, value in by_term.items()}
 
 
 def for_bambi(
@@ -112,6 +121,7 @@ class _Writer:
         if isinstance(meaning, Columns):
             # A frame's column cannot hold a matrix, but a call can find one in the namespace.
             self.result.namespace[node.label] = np.column_stack(meaning(self.binder.observed))
+            self.result.matrices.add(node.label)
             return f"I(`{node.label}`)"
         return self.column(node.label, self._values(meaning))
 

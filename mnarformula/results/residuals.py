@@ -46,7 +46,11 @@ class Pattern:
         if residuals.kind == "unstructured":
             matrix = correlation_matrix(residuals.covariance, parameters)[:, self.waves][:, :, self.waves]
         else:
-            steps = np.abs(self.waves[:, None] - self.waves) if residuals.kind == "ar1" else 1 - identity
+            steps = (
+                residuals.distance(self.waves[:, None], self.waves)
+                if residuals.kind == "ar1"
+                else 1 - identity
+            )
             matrix = parameters[:, residuals.covariance.correlation, None] ** steps
         return matrix + JITTER * identity
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from mnarformula.errors import MnarError
 from mnarformula.families.discrete import threshold_starts
-from mnarformula.formula.refs import Ref
-from mnarformula.formula.terms import Design, GroupTerm, level_label
+from mnarformula.formula.aliases import Aliases
+from mnarformula.formula.terms import Design, GroupTerm, Term, level_label
 from mnarformula.limits import MAX_PARAMETERS
 from mnarformula.spec import checks
 from mnarformula.spec.columns import Columns, evaluate, moments, observed_on
@@ -22,6 +22,7 @@ from mnarformula.spec.defaults import (
     threshold_prior,
 )
 from mnarformula.spec.drafts import Draft, ModelFrame
+from mnarformula.spec.empty_cells import without_empty_cells
 from mnarformula.spec.groups import group_effects
 from mnarformula.spec.labels import indexed
 from mnarformula.spec.missingness import is_delta
@@ -82,6 +83,9 @@ class Assembler:
             raise MnarError(
                 f"The {family.name} family cannot have {residuals} residuals. Use a term such as (1|id)."
             )
+        if correlated is not None:
+            correlated = replace(correlated, places=model_frame.wave_places())
+            checks.check_correlations(model_frame, draft, correlated, self.register.parameters)
         if family.ordinal:
             auxiliary["threshold"] = self._thresholds(draft, prefix, w)
         scale_is_free = not any(self.register.parameters[each].fixed for each in auxiliary.get("sigma", []))
@@ -118,7 +122,8 @@ class Assembler:
         """Find the rows whose observed response says something about the parameters."""
         rows = draft.rows[~np.isnan(self.model_frame.values(draft.response, draft.rows))]
         if draft.absorbing is not None:
-            free = rows[self.model_frame.panel.read(Ref(draft.response, lag=1), rows) != draft.absorbing]
+            before = self.model_frame.panel.read(self.model_frame.panel.preceding(draft.response), rows)
+            free = rows[before != draft.absorbing]
             return free if free.size else rows
         return rows
 
@@ -162,6 +167,7 @@ class Assembler:
     ) -> tuple[tuple[Predictor, ...], Columns, tuple[PriorCorrelation, ...]]:
         """Make one predictor for each of `scales`; give also their columns, and their priors' correlations."""
         register, interest = self.register, draft.role == "interest"
+        design, aliases = self._estimable(draft, design, prefix, list(scales))
         columns = Columns.of(design.terms, self.model_frame.panel, draft.rows, self._effects)
         if len(register.parameters) + len(columns.labels) * len(scales) > MAX_PARAMETERS:
             raise MnarError(
@@ -205,6 +211,7 @@ class Assembler:
                 centres,
                 tuple(self._group(draft, groups, prefix, level, scale) for groups in by_factor.values()),
                 design.offsets,
+                aliases,
             )
             for place, (level, scale) in enumerate(scales.items())
         )
@@ -221,6 +228,19 @@ class Assembler:
         kept = ~np.isin(numbers.ravel(), list(self.register.chosen))
         kept &= (np.abs(matrix[:, kept]) > _UNCORRELATED).sum(axis=1) > 1
         return (PriorCorrelation(numbers.ravel()[kept], matrix[np.ix_(kept, kept)]),) if kept.any() else ()
+
+    def _estimable(
+        self, draft: Draft, design: Design, prefix: str, levels: list[str | None]
+    ) -> tuple[Design, Aliases]:
+        """Leave out the columns that no row can have, except deltas and those with a prior of the user's."""
+        if draft.automatic or self.model_frame.defaults_version == 1:
+            return design, Aliases()
+
+        def stays(term: Term, label: str) -> bool:
+            keys = [prefix + term.name, *(prefix + indexed(label, level) for level in levels)]
+            return is_delta(self.model_frame, draft, term) or any(map(self.register.is_given, keys))
+
+        return without_empty_cells(self.model_frame, draft, design, stays)
 
     def _group(
         self, draft: Draft, groups: Sequence[GroupTerm], prefix: str, level: str | None, scale: Scale

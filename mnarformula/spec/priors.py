@@ -63,6 +63,10 @@ class Register:
             numbers.append(self._append(parameter, key))
         return np.array(numbers, dtype=int)
 
+    def is_given(self, name: str) -> bool:
+        """Whether the user has a prior for a term or a label."""
+        return squeeze(name) in self._keys
+
     def add_correlations(self, labels: Sequence[str], term: str) -> tuple[np.ndarray, float]:
         """Add a matrix's correlations; return their numbers, and their LKJ prior's concentration."""
         eta, numbers = 1.0, []

@@ -11,6 +11,7 @@ import numpy as np
 
 from mnarformula.data.panel import Panel
 from mnarformula.families.base import Family
+from mnarformula.formula.aliases import Aliases
 from mnarformula.formula.refs import Ref, Values
 from mnarformula.formula.response import Transform
 from mnarformula.formula.terms import Term
@@ -153,6 +154,8 @@ class Predictor:
         Each column's mean over its observed values, and 0 for the intercept.
     offsets : tuple of Term
         One-column terms whose coefficient is 1.
+    aliases : Aliases
+        The columns that were left out of `terms` because no row can have them.
     """
 
     terms: tuple[Term, ...]
@@ -160,6 +163,7 @@ class Predictor:
     centres: np.ndarray
     groups: tuple[GroupEffects, ...] = ()
     offsets: tuple[Term, ...] = ()
+    aliases: Aliases = field(default_factory=Aliases)
 
     @property
     def has_intercept(self) -> bool:
@@ -183,10 +187,16 @@ class Residuals:
 
     For ``unstructured``, `covariance` has one scale a wave, and the sub-model has no ``sigma`` of its own.
     For ``ar1`` and ``cs`` it has no scale and one correlation, which has its own prior.
+    `places` gives each wave's place among the declared waves, if some of those have no rows.
     """
 
     kind: Literal["unstructured", "ar1", "cs"]
     covariance: Covariance
+    places: np.ndarray | None = None
+
+    def distance(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+        """Count the steps between waves, as ``ar1`` does."""
+        return np.abs(later - earlier if self.places is None else self.places[later] - self.places[earlier])
 
 
 @dataclass(frozen=True, eq=False)

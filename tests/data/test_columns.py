@@ -7,8 +7,8 @@ from numpy import nan
 from numpy.testing import assert_array_equal
 
 from mnarformula import MnarError, MnarWarning
+from mnarformula.data.codes import warn_of_survey_codes
 from mnarformula.data.columns import read_column
-from mnarformula.data.slips import warn_of_survey_codes
 
 
 def read(values, dtype=None, use="guess"):

@@ -43,7 +43,10 @@ def test_splines_of_tied_values_have_full_rank(term, tie):
     assert np.linalg.matrix_rank(columns) == columns.shape[1] == (9 if "8" in term else 6)
 
 
-@pytest.mark.parametrize("term", ["np.log(x)", "log10(x)", "math.sqrt(x)", "ns(x, 3)", "bs(tied, df=5)"])
+@pytest.mark.filterwarnings("error:Unused name")
+@pytest.mark.parametrize(
+    "term", ["ns(x, 2):z", "np.log(x)", "log10(x)", "math.sqrt(x)", "ns(x, 3)", "bs(tied, df=5)"]
+)
 def test_bambi_gets_the_same_columns(term):
     data = FRAME.assign(tied=FRAME.x.where(FRAME.x > 2.6, 0))
     theirs = mf.Model(f"y ~ {term}", data).to_bambi().parameters["mu"].design.common.design_matrix

@@ -108,7 +108,7 @@ def whitening(
     first = np.searchsorted(person, person)
     if residuals.kind == "ar1":
         later = own[own > first]
-        gaps = wave[later] - wave[later - 1]
+        gaps = residuals.distance(wave[later - 1], wave[later])
         rho = parameters[residuals.covariance.correlation[0]]
         carried = join([0.0, *(rho**gap for gap in range(1, gaps.max(initial=0) + 1))])
         scale = 1 / np.sqrt(1 - carried * carried)
