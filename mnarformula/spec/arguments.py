@@ -9,7 +9,6 @@ import bambi
 import numpy as np
 import pandas as pd
 
-from mnarformula.backends.bambi import read_formulas, read_prior
 from mnarformula.data.frames import as_frame
 from mnarformula.errors import MnarError
 from mnarformula.inputs import is_finite
@@ -22,6 +21,7 @@ from mnarformula.spec.definition import (
     PatternMixture,
     PriorEntry,
 )
+from mnarformula.spec.from_bambi import read_formulas, read_prior
 
 RESIDUALS = ("independent", "unstructured", "ar1", "cs")
 STRATEGIES = ("mar", "jump", "copy", "increments")

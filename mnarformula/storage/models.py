@@ -44,7 +44,6 @@ def model_record(model: Model) -> dict[str, Any]:
             for each in definition.auxiliary
         ),
         "categorical": tuple(name for name in definition.categorical if name in model.columns),
-        "varying": tuple(name for name in definition.varying if name in model.columns),
     }
     return {
         "arguments": arguments,
