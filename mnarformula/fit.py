@@ -249,12 +249,13 @@ class Fit(FitViews):
         Returns
         -------
         DataTree
-            Groups ``posterior_predictive`` and ``observed_data``, by ``row``. Each holds the response and
-            each missingness model's outcome, NaN where unseen or not at risk. The first also holds the
-            response with nothing hidden, as ``<response>_true``.
+            ``posterior_predictive`` and ``observed_data`` are for ArviZ. They hold the response where it was
+            seen, and each missingness model's outcome where the row was at risk, replicated given the same.
+            ``replicates`` holds them on every ``row``, NaN where the replicate hid the value or was not at
+            risk, and the response with nothing hidden, as ``<response>_true``.
         """
         count = None if draws is None else draw_count(self.model.spec, draws, "draws")
-        width = len(self.model.spec.panel.person) * (2 + len(self.model.definition.selection))
+        width = len(self.model.spec.panel.person) * (3 + 2 * len(self.model.definition.selection))
         return predictive.posterior_predictive(
             self.model.built, self.posterior, thinned(self.posterior, width, count)
         )

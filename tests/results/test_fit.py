@@ -48,7 +48,7 @@ def test_results_repeat_whatever_was_asked_before(fitted):
     assert again.imputations().equals(fitted.imputations())
     assert again.complete(2)[1].equals(first[1]) and not first[0].equals(first[1])
     alone, together = (
-        fitted.estimate(mf.Mean()),
+        fitted.estimate(mf.Median()),
         fitted.estimate([mf.Contrast("x", 1, 0, scale="difference"), mf.Mean()]),
     )
     assert alone.loc["mean"].equals(together.loc["mean"])
@@ -150,7 +150,7 @@ def test_bad_new_data_are_refused(fitted, new, message):
 
 def test_posterior_predictive_replicates_responses_and_missingness(fitted, survey):
     tree = fitted.posterior_predictive(400)
-    replicated = tree["posterior_predictive"]
+    replicated = tree["replicates"]
     assert replicated["pay"].shape == (4, 100, 200) and list(replicated["row"]) == list(survey.index)
     assert (replicated["pay"].notnull() == replicated["observed"]).all()
     assert float(replicated["observed"].mean()) == pytest.approx(0.8, abs=0.01)
