@@ -120,10 +120,8 @@ def test_covariates_that_really_vary_draw_no_warning(data):
 def test_visits_that_are_never_seen_together(data):
     rotated = data.assign(y=data.y.mask(data.week == np.where(data.id % 2, 1, 4)))
     with pytest.warns(mf.MnarWarning, match=r"both visit 'V1' and 'V4', so 'rho\[V1, V4\]'") as caught:
-        assert "only come from the prior" in " ".join(
-            repr(mf.Model("y ~ 1", rotated, residuals="unstructured", **PANEL)).split()
-        )
-    assert len(caught) == 1
+        model = mf.Model("y ~ 1", rotated, residuals="unstructured", **PANEL)
+    assert len(caught) == 1 and "only come from the prior" in " ".join(repr(model).split())
     mf.Model("y ~ 1", rotated, residuals="ar1", **PANEL)
     once = data.assign(y=data.y.where(data.week == data.id % 4 + 1))
     with pytest.warns(mf.MnarWarning, match="observed twice"):
@@ -163,3 +161,16 @@ def test_a_shift_by_recoded_reasons_in_a_cross_section(data):
     frame = mf.recode(coded, {-9: "Refused", -8: "moved"}).rename(columns={"y_reason": "why"})
     with pytest.warns(mf.MnarWarning, match=r"'why' is blank in 1 row \(first: 2\)"):
         assert_array_equal(shifts(frame)[:4], [10, -20, 0, 0])
+
+
+def test_a_level_reached_at_an_unscheduled_visit_is_no_fresh_transition(data):
+    """Week 3 is unscheduled. Each history's probability is a product over its visits before the level."""
+    histories = {"0011": 0.7 * 0.3, "0001": 0.7**2 * 0.3, "0111": 0.3, "0000": 0.7**3}
+    histories |= {"00?1": 0.7 * 0.3 + 0.7**2 * 0.3, "001?": 0.7 * 0.3, "0??0": 0.7**3, "00??": 0.7}
+    marks = "".join(histories)
+    frame = data[: len(marks)].assign(degree=[nan if mark == "?" else int(mark) for mark in marks])
+    impute = mf.Impute("degree ~ 1", absorbing=1)
+    model = mf.Model("y ~ degree", frame, impute=impute, id="id", time="week", waves=[1, 2, 4])
+    found = likelihood(model, sigma=1, degree_Intercept=np.log(0.3 / 0.7))
+    responses = stats.norm.logpdf(frame.y).reshape(-1, 4).sum(axis=1)
+    assert_allclose(np.exp(found - responses), list(histories.values()))

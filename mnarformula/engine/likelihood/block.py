@@ -128,9 +128,8 @@ class Block:
         w, eta, aux = self._arguments(submodel, own, tables, narrow)
         logp = submodel.family.logp(w, eta, aux)
         if submodel.absorbing is not None:
-            before = reader.read(
-                Ref(submodel.response, lag=1), self._factors.row[own], tables, np.arange(own.size)
-            )
+            preceding = self._factors.panel.preceding(submodel.response)
+            before = reader.read(preceding, self._factors.row[own], tables, np.arange(own.size))
             stays = (before == submodel.absorbing) * 1.0
             logp = logp * (1 - stays) + stays * ((w != submodel.absorbing) * IMPOSSIBLE)
         self._add(logp, scopes, tables, own)

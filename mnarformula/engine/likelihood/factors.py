@@ -99,7 +99,7 @@ class Factors:
         for predictor in submodel.all_predictors:
             refs |= {Ref(label, effect=True) for group in predictor.groups for label in group.labels}
         if submodel.absorbing is not None:
-            refs.add(Ref(submodel.response, lag=1))
+            refs.add(self.panel.preceding(submodel.response))
         return sorted(refs)
 
     def known_design(self, submodel: SubModel, predictor: Predictor) -> np.ndarray:
