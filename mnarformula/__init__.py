@@ -1,5 +1,6 @@
 """Bayesian selection models and sensitivity analysis for data missing not at random."""
 
+from mnarformula.data.recode import recode
 from mnarformula.datasets import simulate_cohort, simulate_trial
 from mnarformula.display.plots.patterns import patterns
 from mnarformula.errors import MnarError, MnarWarning
@@ -40,6 +41,7 @@ __all__ = [
     "load",
     "patterns",
     "pool",
+    "recode",
     "simulate_cohort",
     "simulate_trial",
     "study",

@@ -19,7 +19,7 @@ from mnarformula.results.copy_reference import effect_change, person_groups
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows, reading
 from mnarformula.results.expected import code_of
 from mnarformula.results.forward import draw_rows
-from mnarformula.results.latent_draws import chunks, random_stream, sliced, states
+from mnarformula.results.latent_draws import bare, chunks, random_stream, sliced, states
 from mnarformula.results.residuals import Pattern, group_by_pattern
 from mnarformula.spec.build import Built
 from mnarformula.spec.definition import PatternMixture
@@ -176,7 +176,7 @@ def departure_of(
     if mixture is None:
         return None
     panel, rows = spec.panel, own_rows(spec, spec.interest)
-    after = after_dropout(spec)[rows]
+    after = panel.after_dropout(spec.interest.response)[rows]
     shift = np.zeros(len(rows))
     if isinstance(mixture.shift, Mapping):
         for name, by_level in mixture.shift.items():
@@ -194,22 +194,16 @@ def departure_of(
     kept = np.isin(panel.person[rows], chosen if people is None else np.intersect1d(chosen, people))
     if not kept.any():
         return None
+    if reference:
+        copied = rows[kept & (after | (mixture.strategy != "jump"))]
+        for predictor in spec.interest.predictors:
+            predictor.aliases.check(Rows(spec, bare(np.zeros((1, 0))), copied, reference).read)
     return Departure(spec, mixture.strategy, rows[kept], after[kept], (shift * after)[kept], reference)
 
 
 def moves_responses(built: Built) -> bool:
     """Whether a pattern mixture takes any response away from MAR."""
     return departure_of(built.spec, built.pattern_mixture) is not None
-
-
-def after_dropout(spec: Spec) -> np.ndarray:
-    """Mark the rows after each person's last observed response; without waves, every missing response."""
-    panel = spec.panel
-    missing = np.isnan(panel.variables[spec.interest.response].by_row)
-    if (panel.previous < 0).all():
-        return missing
-    rows = np.arange(len(missing))
-    return rows > panel.highest(rows, ~missing)[panel.person]
 
 
 def _check_strategy(spec: Spec, strategy: str, name: str) -> None:

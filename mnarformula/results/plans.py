@@ -190,12 +190,13 @@ def _category(spec: Spec, quantity: Estimand) -> tuple[int | None, int]:
 
 
 def _check_settings(average: Average) -> None:
-    """Refuse settings at which a term is undefined, such as the log of 0."""
+    """Refuse settings at which a term is undefined, such as the log of 0, or that fall in an empty cell."""
     spec, population = average.spec, average.population
     if not population.settings:
         return
     view = Rows(spec, bare(np.zeros((1, len(spec.parameters)))), population.rows, population.settings)
     for predictor in spec.interest.all_predictors:
+        predictor.aliases.check(view.read)
         for term in predictor.all_terms:
             if any(ref.name in population.settings for ref in term.refs):
                 term.check(view.read)

@@ -182,6 +182,7 @@ def _on_new_rows(built: Built, frame: pd.DataFrame, kind: str) -> Spec:
     def moved(predictor: Predictor) -> Predictor:
         for term in predictor.all_terms:
             term.check(lambda ref: panel.read(ref, rows), frame.index[rows])
+        predictor.aliases.check(lambda ref: panel.read(ref, rows))
         return replace(predictor, groups=tuple(_regrouped(built, group, frame) for group in predictor.groups))
 
     trials = None if submodel.trials is None else np.ones(len(frame))

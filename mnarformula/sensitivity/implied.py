@@ -21,7 +21,7 @@ from mnarformula.errors import MnarError
 from mnarformula.results.evaluate import Rows, inputs, own_rows
 from mnarformula.results.forward import finish
 from mnarformula.results.latent_draws import chunks, random_stream, spread, states
-from mnarformula.results.pattern_mixture import Departure, after_dropout, departure_of
+from mnarformula.results.pattern_mixture import Departure, departure_of
 from mnarformula.sensitivity.arms import groups_by_delta, groups_by_shift
 from mnarformula.spec.build import Built
 from mnarformula.spec.types import Spec, SubModel
@@ -128,7 +128,7 @@ def _of_shifts(
     spec, mixture = built.spec, built.pattern_mixture
     assert mixture is not None
     rows, departure = own_rows(spec, spec.interest), departure_of(spec, mixture)
-    groups = groups_by_shift(spec, mixture, rows[after_dropout(spec)[rows]])
+    groups = groups_by_shift(spec, mixture, rows[spec.panel.after_dropout(spec.interest.response)[rows]])
     sampled = rows[:0] if departure is None else departure.rows[departure.after]
     runs = (_shifted(departure, posterior, each) for each in batches if departure is not None)
     return [
