@@ -137,7 +137,7 @@ class StudyViews(Displayed):
         return notebook.of_study(self._study)
 
     def plot(self, quantity: str | Sequence[str] | None = None, *, ax: Axes | None = None) -> Axes | Figure:
-        """Draw a forest plot of each model's estimate, and of the lowest and highest plausible cell.
+        """Draw a forest plot of each model's estimate, under MAR too, and of the extreme cells of `plausible`.
 
         Parameters
         ----------
@@ -155,7 +155,7 @@ class StudyViews(Displayed):
         limits: tuple[float, float] | None = None,
         ax: Axes | None = None,
     ) -> Axes:
-        """Plot an effect in the response's own units under each model and in the extreme plausible cells.
+        """Plot an effect in the response's own units under each model and in `plausible`'s extreme cells.
 
         Parameters
         ----------
@@ -193,7 +193,7 @@ class StudyViews(Displayed):
         against, at, limits, submodel, ax
             As for `Fit.plot_response`.
         cells : list, optional
-            Each as for `Grid.fit_at`. By default, the plausible region's corners and its cell nearest MAR.
+            Each as for `Grid.fit_at`. By default, the corners of `plausible` and its cell nearest MAR.
         """
         return study_plots.study_response(
             self._study, against, at, cells, limits=limits, submodel=submodel, ax=ax

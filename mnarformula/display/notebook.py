@@ -12,6 +12,8 @@ from mnarformula.display.plots import grid_plots
 from mnarformula.display.plots.cells import FAILED
 from mnarformula.display.responses import family_in_full
 from mnarformula.sensitivity.arguments import name_of_zero
+from mnarformula.sensitivity.conclusions import quoted
+from mnarformula.sensitivity.members import FREE_DELTA
 from mnarformula.sensitivity.tables import extremes
 from mnarformula.spec.assumptions import coverage, mechanism, prior_lines, title, variable_assumptions
 from mnarformula.wording import counted
@@ -104,18 +106,42 @@ def of_grid(grid: Grid) -> Display:
 
 
 def of_study(study: Study) -> Display:
-    """Show the quantities under each model, and their range over the plausible region."""
-    size = counted(len(study.fits), "model")
+    """Show the quantities under each model, and their range."""
+    size = counted(len(study.fits) - len(study.repeats), "model")
     size += "" if study.grid is None else f" and {counted(len(study.grid), 'cell')}"
     return f"Study of {size}: {study.model.spec.interest.formula}", [
         *notes(study),
         *([] if study.grid is None else failed_cells(study.grid)),
         Piece("table", tables.by_model(study), "Posterior means and 95% intervals"),
-        Piece("table", tables.ranges(study), "Range over the plausible region"),
-        Piece("note", f"Seed {study.seed}. See conclusions(), plot() and report(path)."),
+        Piece("table", tables.ranges(study), f"Range over {range_text(study)}"),
+        Piece("note", f"Seed {study.seed}. See conclusions(), against_mar(), plot() and report(path)."),
     ]
 
 
+def range_text(study: Study) -> str:
+    """Say which fits the range of results covers."""
+    text = "the models, the complete cases aside"
+    if study.grid is not None and study.plausible is not None:
+        cells = f"the grid's {counted(len(study.grid), 'cell')}"
+        text += (
+            f", and {len(study.plausible):,} of {cells}, chosen as plausible"
+            if study.cells_chosen
+            else f", and {cells}"
+        )
+    outcomes = (*study.outcomes.values(), *(() if study.plausible is None else study.plausible.outcomes))
+    return text + (
+        "; fits that failed their checks do not count" if any(each.problems for each in outcomes) else ""
+    )
+
+
 def notes(study: Study) -> list[Piece]:
-    """Show a study's notes. Only a fit that failed is cause for alarm."""
-    return [Piece("alert" if FAILED in note else "note", note) for note in study.notes]
+    """Show a study's notes. Only a fit that failed, or a rival to the base model, is cause for alarm."""
+    pieces = [
+        Piece("alert", f"In the base model: {rival}")
+        for rival in study.fits[study.reference].rivals
+        if rival.warns
+    ]
+    pieces += [Piece("alert" if FAILED in note else "note", note) for note in study.notes]
+    if free := [name for name, why in study.left_out.items() if why == FREE_DELTA]:
+        pieces.append(Piece("note", f"As asked, no model with a free delta was fitted: {quoted(free)}."))
+    return pieces

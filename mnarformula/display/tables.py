@@ -9,9 +9,13 @@ import pandas as pd
 
 from mnarformula.display.markup import BLANK, Cell, Table, estimate, figure
 from mnarformula.display.naming import SAMPLERS, definition, describe
+from mnarformula.display.plots.cells import FAILED
 from mnarformula.display.text.printout import completions
+from mnarformula.results.compare import side_by_side
+from mnarformula.results.precision import estimate_style
+from mnarformula.results.quantities import UNDER_MAR
 from mnarformula.sensitivity.implied import implied_differences
-from mnarformula.sensitivity.variants import BASE, COMPLETE_CASES
+from mnarformula.sensitivity.members import BASE, COMPLETE_CASES, MAR
 from mnarformula.spec.assumptions import prior_lines, row_counts, title
 from mnarformula.spec.priors import prior_keys
 from mnarformula.wording import squeeze
@@ -87,23 +91,65 @@ def by_model(study: Study) -> Table:
     return Table.of(("quantity", *study.fits), rows)
 
 
-def comparison(study: Study) -> Table:
-    """Lay out `Study.compare`: the paper's Table 2."""
-    table = study.compare()
-    rows = [(label, *(estimate(row[model]) for model in study.fits)) for label, row in table.iterrows()]
-    return Table.of(("parameter", *study.fits), rows)
+def against_mar(study: Study) -> Table:
+    """Lay out `Study.against_mar`, to the precision of each MAR fit's interval. One model alone needs no table."""
+    found = {(row["model"], row["quantity"]): row for row in study.summary().to_dict("records")}
+    rows, mar_rows = [], study.mar_rows
+    for row in study.against_mar().to_dict("records"):
+        own, mar = (found.get((name, row["quantity"])) for name in (row["model"], mar_rows[row["model"]]))
+        if mar is not None:
+            style = estimate_style(mar["mean"], mar["lower"], mar["upper"])
+            steps = [_signed(row[part], style) for part in ("estimator", "missingness")]
+            steps = [Cell(step.text, "number failed") for step in steps] if row["failed"] else steps
+            last = figure(None) if own is None else estimate(own)
+            rows.append((row["quantity"], row["model"], steps[0], estimate(mar), steps[1], last))
+    columns = (
+        "quantity",
+        "model",
+        "change of estimator",
+        "under MAR",
+        "effect of the missing data",
+        "as stated",
+    )
+    return Table.of(columns, rows if len(study.fits.keys() - {COMPLETE_CASES}) > 1 else [])
+
+
+def _signed(change: float, style: str) -> Cell:
+    cell = figure(change, style)
+    return Cell(f"+{cell.text}", cell.look) if change > 0 and cell != figure(0, style) else cell
+
+
+def comparison(study: Study, names: Sequence[str], reference: str) -> Table:
+    """Set some models' parameters side by side, marking differences from one of them: the paper's Table 2."""
+    table = side_by_side({name: study.fits[name] for name in names}, reference)
+    rows = [(label, *(estimate(row[name]) for name in names)) for label, row in table.iterrows()]
+    headings = [
+        flagged(name, study.fits[name]) + (f" ({UNDER_MAR})" if (name, "note") in table else "")
+        for name in names
+    ]
+    return Table.of(("parameter", *headings), rows)
+
+
+def flagged(name: str, fit: Fit) -> str:
+    """Name a fit, saying so if it failed its checks."""
+    return f"{name} ({FAILED})" if fit.posterior.problems else name
 
 
 def differences(study: Study) -> Table:
     """Say how each model departs from the base model: the paper's Table 3."""
-    rows = []
-    for name, fit in study.fits.items():
+    variants = {mar: name for name, mar in study.mar_rows.items() if mar not in (name, MAR)}
+    rows, repeats = [], study.repeats
+    for name, model in study.models.items():
         if name == COMPLETE_CASES:
-            rows.append((name, f"The model of interest alone, on {len(fit.model.spec.interest.rows):,} rows"))
-        elif name != BASE:
-            rows.append(
-                (name, "; ".join(_departures(fit.model, study.model)) or "The same formulas and priors")
-            )
+            text = f"The model of interest alone, on {len(model.spec.interest.rows):,} rows"
+        elif name in repeats:
+            text = f"The same fit as “{repeats[name]}”"
+        elif name in variants:
+            text = f"As “{variants[name]}”, but assuming MAR"
+        else:
+            text = "; ".join(_departures(model, study.model)) or "The same formulas and priors"
+        if name != BASE:
+            rows.append((name, text + (f". It {study.left_out[name]}." if name in study.left_out else "")))
     return Table.of(("model", "difference from the base model"), rows)
 
 
@@ -168,7 +214,9 @@ def implied(fits: Mapping[str, Fit], heading: str) -> Table:
         if fit.model.deltas:
             words = implied_differences(fit.model.built, fit.posterior)["words"]
             several = words.index.nunique() > 1
-            rows += [(name, f"{submodel}: " * several + text) for submodel, text in words.items()]
+            rows += [
+                (flagged(name, fit), f"{submodel}: " * several + text) for submodel, text in words.items()
+            ]
     return Table.of((heading, "what it implies"), rows)
 
 
@@ -176,7 +224,7 @@ def validation(study: Study) -> Table:
     """Lay out `Study.validate`: the paper's Table 4."""
     rows = [
         (
-            model,
+            flagged(model, study.fits[model]),
             estimate(row, ("mse", "mse_lower", "mse_upper")),
             row["crps"],
             Cell(BLANK if pd.isna(row["p_min"]) else f"{row['p_min']:.2f} to {row['p_max']:.2f}", "number"),

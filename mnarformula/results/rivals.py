@@ -86,6 +86,11 @@ class Rival:
         """Whether it explains the observed data clearly worse than the fit."""
         return self.lead < CLEARLY_WORSE
 
+    @property
+    def verdict(self) -> str:
+        """How well it explains the observed data, beside the fit."""
+        return "better" if self.lead > CLEARLY_BETTER else "less well" if self.fits_worse else "about as well"
+
     def __str__(self) -> str:
         labels = " and ".join(self.deltas)
         found = (
@@ -101,12 +106,11 @@ class Rival:
         score = f"its AIC is {abs(2 * self.lead):,.1f} {'lower' if self.lead > 0 else 'higher'}"
         if self.fits_worse:
             return (
-                f"{found}. The best rival tried, {rival}, explains the observed data less well ({score}). That "
+                f"{found}. The best rival tried, {rival}, explains the observed data {self.verdict} ({score}). That "
                 "does not show why values are missing: a model that was not tried may do as well."
             )
-        verdict = "better" if self.lead > CLEARLY_BETTER else "about as well"
         return (
-            f"{found}, but {rival} explains the observed data {verdict} ({score}). Under it, "
+            f"{found}, but {rival} explains the observed data {self.verdict} ({score}). Under it, "
             f"{', and '.join(self.estimates)}. So the delta may reflect only the shape of the errors; neither "
             f"model shows why values are missing. Try {self.remedy}, and fix the deltas with sensitivity()."
         )

@@ -1,133 +1,216 @@
-"""What a study found, as a range of results and as sentences."""
+"""What a study found about each quantity, as a range of results and as sentences."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mnarformula.results.compare import label_scales, scale_of
 from mnarformula.results.precision import estimate_style
 from mnarformula.results.quantities import is_intercept, no_effect
-from mnarformula.sensitivity.variants import BASE
-from mnarformula.spec.types import Spec
+from mnarformula.sensitivity.members import BASE, COMPLETE_CASES, mar_name
+from mnarformula.wording import counted, join_with_and
 
 ESTIMATE = ["mean", "lower", "upper"]
 ENDS = ("minimum", "maximum")
 RANGE_COLUMNS = [end + suffix for end in ENDS for suffix in ("", "_lower", "_upper", "_source")]
+# A sentence lists this many numbers at most, and otherwise gives their range.
+_MOST_LISTED = 4
 
 
-def region(models: pd.DataFrame, cells: pd.DataFrame | None) -> pd.DataFrame:
-    """Stack the summaries of the models and cells that passed their checks, each with its ``source``."""
-    table = models.rename(columns={"model": "source"})
-    if cells is not None:
-        deltas = cells.iloc[:, : list(cells.columns).index("quantity")]
-        sources = [
-            ", ".join(f"{label} = {value:g}" for label, value in cell.items())
-            for cell in deltas.to_dict("records")
-        ]
-        table = pd.concat([table, cells.assign(source=sources)], ignore_index=True)
-    return table[~table["failed"]]
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """A study's estimates, with what is needed to say which of them a sentence covers.
+
+    Attributes
+    ----------
+    models, cells : DataFrame
+        The summaries of the models, and of the grid's cells that count; `cells` is None without a grid.
+    chosen : bool
+        Whether the user chose those cells as plausible.
+    mar : mapping
+        From the base model and each variant to the name of its MAR fit, or None.
+    names : sequence of str
+        Every model that has a fit.
+    repeats : sequence of str
+        The MAR rows that repeat another row's fit.
+    left_out : mapping of str to str
+        The models that have no fit, and why.
+    """
+
+    models: pd.DataFrame
+    cells: pd.DataFrame | None
+    chosen: bool
+    mar: Mapping[str, str | None]
+    names: Sequence[str]
+    repeats: Sequence[str]
+    left_out: Mapping[str, str]
+
+    def passed(self, quantity: str) -> pd.DataFrame:
+        """Stack the distinct fits that give a quantity and passed their checks, each with its ``source``."""
+        table = self.models[~self.models["model"].isin([COMPLETE_CASES, *self.repeats])]
+        table = table.rename(columns={"model": "source"}).assign(is_cell=False)
+        if self.cells is not None:
+            deltas = self.cells.iloc[:, : list(self.cells.columns).index("quantity")]
+            sources = [
+                ", ".join(f"{label} = {value:g}" for label, value in cell.items())
+                for cell in deltas.to_dict("records")
+            ]
+            table = pd.concat([table, self.cells.assign(source=sources, is_cell=True)], ignore_index=True)
+        return table[(table["quantity"] == quantity) & ~table["failed"]]
 
 
 def _ends(found: pd.DataFrame) -> pd.DataFrame:
     return found.loc[[found["mean"].idxmin(), found["mean"].idxmax()], [*ESTIMATE, "source"]]
 
 
-def ranges(estimates: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """Find each quantity's extremes over a `region`."""
+def ranges(findings: Findings, names: Sequence[str]) -> pd.DataFrame:
+    """Find each quantity's extremes over the fits that passed their checks."""
     rows = {
         name: [*_ends(found).to_numpy().ravel(), found["lower"].min(), found["upper"].max(), len(found)]
-        for name, found in estimates.groupby("quantity")
+        for name in names
+        if len(found := findings.passed(name))
     }
     result = pd.DataFrame.from_dict(rows, orient="index", columns=[*RANGE_COLUMNS, "lower", "upper", "fits"])
     return result.reindex(pd.Index(names, name="quantity"))
 
 
-def _written(rows: pd.DataFrame) -> list[str]:
-    """Write some estimates and their intervals, all to the precision of the narrowest."""
+def narrowest_style(rows: pd.DataFrame) -> str:
+    """Give the format that suits the narrowest of some intervals."""
     values = rows[ESTIMATE].to_numpy(dtype=float)
-    style = "z" + estimate_style(*values[np.argmin(values[:, 2] - values[:, 1])])
-    return [f"{mean:{style}} ({lower:{style}} to {upper:{style}})" for mean, lower, upper in values]
+    return estimate_style(*values[np.argmin(values[:, 2] - values[:, 1])])
 
 
-def about_ranges(estimates: pd.DataFrame, quantities: Mapping[str, Any]) -> list[str]:
-    """Say, for each quantity, how far it moves over a `region` and whether its direction holds."""
+def written(rows: pd.DataFrame, style: str) -> list[str]:
+    """Write some estimates and their intervals."""
+    return [
+        f"{mean:z{style}} ({lower:z{style}} to {upper:z{style}})"
+        for mean, lower, upper in rows[ESTIMATE].to_numpy(dtype=float)
+    ]
+
+
+def about_quantities(findings: Findings, quantities: Mapping[str, Any]) -> list[str]:
+    """Say, for each quantity, how far it moves, what moves it, and which fits that leaves out."""
     paragraphs = []
     for name in sorted(quantities, key=lambda name: is_intercept(quantities[name])):
-        found = estimates[estimates["quantity"] == name]
+        found = findings.passed(name)
         if found.empty:
-            paragraphs.append(f"No fit of {name} passed its checks, so no range can be stated.")
-            continue
-        ends = _ends(found)
-        (low, high), (lowest, highest) = _written(ends), ends["source"]
-        text = (
-            f"Across {len(found):,} plausible fits, the estimate of {name} ranges from {low} to {high}. "
-            f"It is lowest under {lowest}, and highest under {highest}."
-            if len(found) > 1
-            else f"The estimate of {name} is {low} under {lowest}, the only plausible fit that gives it."
-        )
-        null = no_effect(quantities[name])
-        paragraphs.append(text if null is None else f"{text} {_direction(found, null)}")
-    return paragraphs
-
-
-def _direction(found: pd.DataFrame, null: float) -> str:
-    above, below = found["lower"] > null, found["upper"] < null
-    holding = int((~above & ~below).sum())
-    every = "Every 95% interval" if len(found) > 1 else "Its 95% interval"
-    if above.all() or below.all():
-        return f"{every} lies {'above' if above.all() else 'below'} {null:g}."
-    if holding == len(found):
-        return f"{every} holds {null:g}."
-    if found["mean"].min() < null < found["mean"].max():
-        return f"The estimates lie on both sides of {null:g}, so even the direction is uncertain."
-    side = "above" if above.any() else "below"
-    return f"The 95% interval holds {null:g} in {holding:,} of these fits, and lies {side} it in the rest."
-
-
-def about_deltas(table: pd.DataFrame, specs: Mapping[str, Spec]) -> list[str]:
-    """Say how far each estimated delta moves with the response's distribution, giving each caveat once."""
-    scales = {name: label_scales(spec) for name, spec in specs.items()}
-    others = [name for name, spec in specs.items() if _errors(spec) != _errors(specs[BASE])]
-    alone, moving, steady = [], [], []
-    for label in table.loc[table["model"] == BASE, "delta"]:
-        alike = [name for name in (BASE, *others) if scales[name].get(label) == scales[BASE][label]]
-        rows = table[(table["delta"] == label) & table["model"].isin(alike)]
-        if len(rows) < 2:
-            alone.append(label)
-            continue
-        listed = "; ".join(
-            f"{text} under {name}" for text, name in zip(_written(rows), rows["model"], strict=True)
-        )
-        sides = set((rows["lower"] > 0).astype(int) - (rows["upper"] < 0))
-        if len(sides) > 1:
-            moving.append(f"The delta {label} is {listed}.")
+            sentences = [f"No fit that gives {name} passed its checks, so no range can be stated."]
         else:
-            verb = "hold" if sides == {0} else "exclude"
-            steady.append(f"The delta {label} is {listed}. All these intervals {verb} 0.")
-    paragraphs = []
-    if alone:
-        paragraphs.append(
-            f"What is estimated for {', '.join(alone)} rests on the assumed distribution of the response, "
-            "and no variant here shows how much. It is not evidence about why values are missing."
-        )
-    if steady:
-        paragraphs.append(
-            f"{' '.join(steady)} But each interval rests on an assumed error distribution, and one that was "
-            "not tried could move it."
-        )
-    if moving:
-        paragraphs.append(
-            f"{' '.join(moving)} Whether {'each' if len(moving) > 1 else 'it'} differs from 0, and in which "
-            "direction, depends on the error distribution, which the observed data cannot settle. So no "
-            "estimate here is evidence about why values are missing."
-        )
+            style, null = narrowest_style(_ends(found)), no_effect(quantities[name])
+            sentences = [_range(findings, name, found, style)]
+            sentences += [] if null is None else [direction(found, null)]
+            sentences += _against_mar(findings, name, found, style)
+        paragraphs.append(" ".join([*sentences, *_omissions(findings, name)]))
     return paragraphs
 
 
-def _errors(spec: Spec) -> tuple[Any, ...]:
-    """Identify what a model assumes about the shape of the response's distribution."""
-    interest = spec.interest
-    auxiliary = [spec.parameters[places[0]] for places in interest.auxiliary.values()]
-    return interest.family.name, scale_of(interest), [each.prior for each in auxiliary if each.fixed]
+def _range(findings: Findings, name: str, found: pd.DataFrame, style: str) -> str:
+    ends = _ends(found)
+    (low, high), (lowest, highest) = written(ends, style), ends["source"]
+    if len(found) == 1:
+        return f"The estimate of {name} is {low} under “{lowest}”, the only fit that counts."
+    cells = int(found["is_cell"].sum())
+    parts = [counted(len(found) - cells, "model")] if len(found) > cells else []
+    if cells:
+        parts.append(counted(cells, "cell") + (" chosen as plausible" if findings.chosen else " of the grid"))
+    return (
+        f"Across {join_with_and(parts)}, the estimate of {name} ranges from {low} to {high}. "
+        f"It is lowest under “{lowest}”, and highest under “{highest}”."
+    )
+
+
+def direction(found: pd.DataFrame, null: float) -> str:
+    """Count the intervals that lie above the value that means no effect, that lie below it, and that hold it."""
+    above, below = int((found["lower"] > null).sum()), int((found["upper"] < null).sum())
+    counts = {"lies above": above, "lies below": below, "holds": len(found) - above - below}
+    (verb, count), *others = ((verb, count) for verb, count in counts.items() if count)
+    if len(found) == 1:
+        return f"Its 95% interval {verb} {null:g}."
+    clauses = [f"{verb} {null:g} in {f'{count:,}' if others else 'each'} of these fits"]
+    text = (
+        f"The 95% interval {join_with_and(clauses + [f'{verb} it in {count:,}' for verb, count in others])}."
+    )
+    if others and found["mean"].min() < null < found["mean"].max():
+        text += f" The estimates lie on both sides of {null:g}, so even the direction is uncertain."
+    return text
+
+
+def _against_mar(findings: Findings, name: str, found: pd.DataFrame, style: str) -> list[str]:
+    """Say how much of the range is a change of estimator, and how much a departure from MAR."""
+    models = findings.models
+    rows = models[(models["quantity"] == name) & ~models["failed"]].set_index("model")
+    means, origin = rows["mean"], findings.mar[BASE]
+    paired = {model: mar for model, mar in findings.mar.items() if mar in means.index}
+    sentences = []
+    if origin in means.index and len(found) > 1:
+        sentences.append(f"Under MAR the base model gives {written(rows.loc[[origin]], style)[0]}.")
+    others = {
+        model: means[mar] for model, mar in paired.items() if model != BASE and mar not in findings.repeats
+    }
+    if others:
+        sentences.append(
+            f"With another estimator, but still under MAR, it is {_listed(others, 'z' + style)}."
+        )
+    moves = {
+        model: means[model] - means[mar]
+        for model, mar in paired.items()
+        if model != mar and model in means.index
+    }
+    groups = [{BASE: moves.pop(BASE)}] if BASE in moves and len(moves) > _MOST_LISTED else []
+    if moves:
+        listed = ", and by ".join(_listed(each, "+z" + style) for each in (*groups, moves))
+        sentences.append(
+            f"Measured from each model's own MAR fit, the assumption about the missing data moves it by {listed}."
+        )
+    if origin in means.index and found["is_cell"].any():
+        steps = found.loc[found["is_cell"], "mean"] - means[origin]
+        span = " to ".join(dict.fromkeys(f"{step:+z{style}}" for step in (steps.min(), steps.max())))
+        sentences.append(f"{'The cells move' if len(steps) > 1 else 'The cell moves'} it from MAR by {span}.")
+    if unpaired := [model for model in findings.mar if model in means.index and model not in paired]:
+        sentences.append(
+            f"There is no usable MAR fit for {quoted(unpaired)}, so there the effect of the missing data is "
+            "not separated from that of the estimator."
+        )
+    return sentences
+
+
+def _listed(values: Mapping[str, float], style: str) -> str:
+    texts = [f"{value:{style}} for “{name}”" for name, value in values.items()]
+    if len(texts) <= _MOST_LISTED:
+        return join_with_and(texts)
+    numbers = list(values.values())
+    return f"between {texts[np.argmin(numbers)]} and {texts[np.argmax(numbers)]}"
+
+
+def _omissions(findings: Findings, name: str) -> list[str]:
+    """Name every model, and count every cell, that a quantity's range does not cover."""
+    rows = findings.models[findings.models["quantity"] == name]
+    failed = dict(zip(rows["model"], rows["failed"], strict=True))
+    reasons = {
+        model: "failed its checks" if model in failed else "gives no comparable estimate"
+        for model in findings.names
+        if failed.get(model, True)
+    } | dict(findings.left_out)
+    # A variant's name stands for its MAR fit too, if both are left out for one reason.
+    implied = {
+        mar_name(model)
+        for model, why in reasons.items()
+        if model != BASE and reasons.get(mar_name(model)) == why
+    }
+    by_reason: dict[str, list[str]] = {}
+    for model, why in reasons.items():
+        if model not in {COMPLETE_CASES, *implied, *findings.repeats}:
+            by_reason.setdefault(why, []).append(model)
+    parts = [f"{quoted(models)} ({'each ' if models[1:] else ''}{why})" for why, models in by_reason.items()]
+    if findings.cells is not None and (
+        cells := int(findings.cells.query("quantity == @name")["failed"].sum())
+    ):
+        parts.append(f"{counted(cells, 'cell')} that failed {'their' if cells > 1 else 'its'} checks")
+    return [f"This leaves out {'; '.join(parts)}."] if parts else []
+
+
+def quoted(names: Sequence[str]) -> str:
+    """List some models' names, which may hold commas."""
+    return join_with_and([f"“{name}”" for name in names])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,16 +13,17 @@ from mnarformula.errors import MnarError
 from mnarformula.formula.parser.parse import parse
 from mnarformula.formula.parser.tree import ALGEBRA, Bar, Call, Chain, Name, Node, Prefix, render
 from mnarformula.results.compare import label_scales, scale_of
-from mnarformula.results.quantities import Contrast, Mean, check_quantities, find_label
+from mnarformula.results.estimands import on_raw_scale, parts_of, reflects_mixture
+from mnarformula.results.quantities import check_quantities, find_label
+from mnarformula.sensitivity.checkpoint import data_digest, model_digest
 from mnarformula.sensitivity.inheritance import carried_over
-from mnarformula.spec.assumptions import mechanism
+from mnarformula.sensitivity.members import BASE, COMPLETE_CASES, MAR, NOT_TRIED, assumes_mar, mar_name
 from mnarformula.spec.definition import PatternMixture
-from mnarformula.wording import listing
+from mnarformula.spec.updates import with_auxiliaries
+from mnarformula.wording import join_with_and, listing
 
 if TYPE_CHECKING:
     from mnarformula.model import Model
-
-COMPLETE_CASES, MAR, BASE = "complete cases", "MAR", "base"
 
 ERRORS = {"gaussian": "normal errors", "t": "t errors", "skewnormal": "skewed errors"}
 OTHER_FAMILY = {
@@ -36,29 +37,69 @@ CURVES = ("pw", "bs", "poly")
 type Proposal = tuple[str, dict[str, Any]]
 
 
-def study_models(model: Model, variants: Mapping[str, Model] | None) -> tuple[dict[str, Model], list[str]]:
-    """Gather a study's models by name, with notes on what was left out. A base that is MAR appears once."""
-    models, notes = {}, []
+@dataclass
+class Lineup:
+    """A study's models by name, those that it lacks with the reason, and notes on both.
+
+    Variants that have one MAR model in common hold the same object for it, which is then fitted once.
+    """
+
+    models: dict[str, Model] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def skip(self, name: str, note: str) -> None:
+        """Record a model that cannot be made."""
+        self.left_out[name] = NOT_TRIED
+        self.notes.append(note)
+
+
+def study_models(model: Model, variants: Mapping[str, Model] | None) -> Lineup:
+    """Gather a study's models, each variant after its MAR model. A model that is MAR appears once."""
+    lineup = Lineup()
     try:
-        models[COMPLETE_CASES] = model.complete_cases()
+        lineup.models[COMPLETE_CASES] = model.complete_cases()
     except MnarError as error:
-        notes.append(f"The complete cases were not fitted. {error}")
-    if model.definition.selection or mechanism(model.spec, model.pattern_mixture).kind == "MNAR":
-        models[MAR] = model.update(missingness=None)
-    models[BASE] = model
-    if variants is None:
-        for name, changes in (*_other_errors(model), *_other_transform(model), *_other_missingness(model)):
+        lineup.skip(COMPLETE_CASES, f"The complete cases were not fitted. {error}")
+    if model.definition.selection or not assumes_mar(model.built):
+        lineup.models[MAR] = model.update(missingness=None)
+    lineup.models[BASE] = model
+    chosen = _proposed(model, lineup) if variants is None else _checked(model, variants)
+    at_random = {_identity(each): each for each in (*chosen.values(), *lineup.models.values())}
+    for name, variant in chosen.items():
+        if not assumes_mar(variant.built):
             try:
-                models[name], dropped = carried_over(model, model.update(**changes))
+                companion = variant.update(missingness=None)
+                lineup.models[mar_name(name)] = at_random.setdefault(_identity(companion), companion)
             except MnarError as error:
-                notes.append(f"The variant {name!r} was not tried. {error}")
+                lineup.skip(mar_name(name), f"The variant {name!r} has no MAR fit. {error}")
+        lineup.models[name] = variant
+    return lineup
+
+
+def _identity(model: Model) -> tuple[str, ...]:
+    """Tell apart any two models that could give different results. The printout has the pattern mixture."""
+    return data_digest(model.spec), model_digest(model.spec), repr(model)
+
+
+def _proposed(model: Model, lineup: Lineup) -> dict[str, Model]:
+    variants = {}
+    for propose in (_other_errors, _other_transform, _other_missingness, _no_exclusions):
+        for name, changes in propose(model):
+            try:
+                variants[name], dropped = carried_over(model, model.update(**changes))
+            except MnarError as error:
+                lineup.skip(name, f"The variant {name!r} was not tried. {error}")
                 continue
             if dropped:
-                notes.append(
+                lineup.notes.append(
                     f"The variant {name!r} takes the default prior for {listing(dropped)}, because what "
                     "was set for the base model would not mean the same in it."
                 )
-        return models, notes
+    return variants
+
+
+def _checked(model: Model, variants: Mapping[str, Model]) -> dict[str, Model]:
     if not isinstance(variants, Mapping) or not all(
         isinstance(each, type(model)) for each in variants.values()
     ):
@@ -70,13 +111,15 @@ def study_models(model: Model, variants: Mapping[str, Model] | None) -> tuple[di
             raise MnarError(
                 f"A variant's name must be text other than {COMPLETE_CASES!r}, {MAR!r} and {BASE!r}."
             )
+        if mar_name(name) in variants:
+            raise MnarError(f"The name {mar_name(name)!r} is kept for the MAR fit of the variant {name!r}.")
         if variant.spec.interest.response != model.spec.interest.response:
             raise MnarError(
                 f"The variant {name!r} models {variant.spec.interest.response!r}, but the base "
                 "model's response "
                 f"is {model.spec.interest.response!r}. Write any transform in the formula, as in log(y) ~ x."
             )
-    return models | dict(variants), notes
+    return dict(variants)
 
 
 def comparable_quantities(
@@ -84,7 +127,7 @@ def comparable_quantities(
 ) -> tuple[dict[str, Any], list[str]]:
     """Keep the quantities that mean the same in `member` as in the base model, and say why others do not."""
     if member is not base and member.pattern_mixture is not None:
-        reflecting = {key: each for key, each in quantities.items() if isinstance(each, Mean | Contrast)}
+        reflecting = {key: each for key, each in quantities.items() if reflects_mixture(each)}
         if not reflecting:
             raise MnarError(
                 f"Coefficients ignore a PatternMixture, so the variant {name!r} would only repeat the MAR "
@@ -96,25 +139,33 @@ def comparable_quantities(
                 *notes,
                 f"The pattern mixture {name!r} has no row for {listing(ignoring)}, which would ignore it.",
             ]
-    kept, rescaled, absent = {}, [], []
+    kept, rescaled, absent, notes = {}, [], [], []
     same_scale = scale_of(member.spec.interest) == scale_of(base.spec.interest)
     for key, quantity in quantities.items():
-        alike = same_scale or (isinstance(quantity, Mean | Contrast) and quantity.scale != "link")
+        alike = same_scale or on_raw_scale(quantity)
         try:
             check_quantities(member.built, {key: quantity})
-            if callable(quantity) and member is not base:
-                _try_function(quantity, member)
-        except (MnarError, KeyError, AttributeError):
+            for function in filter(callable, parts_of(quantity) if member is not base else ()):
+                _try_function(function, member)
+        except MnarError as error:
+            if isinstance(quantity, str):
+                absent.append(key)
+            else:
+                notes.append(f"The model {name!r} cannot give {key!r}. {error}")
+            continue
+        except (KeyError, AttributeError):
             absent.append(key)
             continue
-        if alike and isinstance(quantity, str):
-            label = base.spec.parameters[find_label(base.spec, quantity)].label
-            alike = label_scales(member.spec)[label] == label_scales(base.spec)[label]
+        for part in parts_of(quantity):
+            if alike and isinstance(part, str):
+                label = base.spec.parameters[find_label(base.spec, part)].label
+                alike = label_scales(member.spec)[label] == label_scales(base.spec)[label]
         if alike:
             kept[key] = quantity
         else:
             rescaled.append(key)
-    notes = [f"The model {name!r} lacks what {listing(absent)} would need."] if absent else []
+    if absent:
+        notes.append(f"The model {name!r} lacks what {listing(absent)} would need.")
     if rescaled:
         notes.append(
             f"The model {name!r} has another transform, link or centre, so {listing(rescaled)} cannot be "
@@ -189,6 +240,11 @@ def _other_missingness(model: Model) -> Iterator[Proposal]:
     elif missingness and all(submodel.event != "reason" for submodel in model.spec.submodels):
         link = "probit" if missingness[0].link == "logit" else "logit"
         yield f"{link} missingness", {"missingness": [replace(each, link=link) for each in missingness]}
+
+
+def _no_exclusions(model: Model) -> Iterator[Proposal]:
+    if names := model.exclusion_restrictions:
+        yield f"{join_with_and(names)} as auxiliary", {"auxiliary": with_auxiliaries(model.built, names)}
 
 
 def _straightened(node: Node) -> Node:

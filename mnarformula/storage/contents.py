@@ -11,6 +11,7 @@ from mnarformula.errors import MnarError
 from mnarformula.fit import Fit
 from mnarformula.grid import Grid
 from mnarformula.model import Model
+from mnarformula.results.estimands import parts_of
 from mnarformula.sensitivity.task import Outcome
 from mnarformula.storage.frames import frame_from, frame_record
 from mnarformula.storage.models import model_from, model_record, posterior_from, posterior_record
@@ -60,11 +61,11 @@ class Writer:
     def study(self, study: Study) -> dict[str, Any]:
         """Describe a study."""
         plausible = None
-        if study.grid is not None and study.plausible is not None:
+        if study.grid is not None and study.plausible is not None and study.cells_chosen:
             kept = set(study.plausible.outcomes)
             plausible = [outcome in kept for outcome in study.grid.outcomes]
         return {
-            "models": {name: self._model(fit.model) for name, fit in study.fits.items()},
+            "models": {name: self._model(model) for name, model in study.models.items()},
             "outcomes": {
                 name: self._outcome(fit.model, study.outcomes[name]) for name, fit in study.fits.items()
             },
@@ -74,6 +75,7 @@ class Writer:
             "truth": None if study.truth is None else frame_record(study.truth.to_frame()),
             "seed": study.seed,
             "notes": study.notes,
+            "left_out": study.left_out,
         }
 
     def _model(self, model: Model) -> int:
@@ -95,7 +97,10 @@ class Writer:
 
 
 def _without_code(quantities: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: None if callable(quantity) else quantity for name, quantity in quantities.items()}
+    return {
+        name: None if any(map(callable, parts_of(quantity))) else quantity
+        for name, quantity in quantities.items()
+    }
 
 
 class Reader:
@@ -122,10 +127,18 @@ class Reader:
         models = {name: self._models[number] for name, number in record["models"].items()}
         outcomes = {name: self._outcome(models[name], each) for name, each in record["outcomes"].items()}
         grid = None if record["grid"] is None else self.grid(record["grid"])
-        plausible = None if grid is None else grid.where(record["plausible"])
+        plausible = None if grid is None or record["plausible"] is None else grid.where(record["plausible"])
         truth = None if record["truth"] is None else frame_from(record["truth"]).iloc[:, 0]
         return Study(
-            models, outcomes, grid, plausible, _quantities(record), truth, record["seed"], record["notes"]
+            models,
+            outcomes,
+            grid,
+            plausible,
+            _quantities(record),
+            truth,
+            record["seed"],
+            record["notes"],
+            record.get("left_out"),
         )
 
     def _posterior(self, model: Model, number: int) -> Posterior:

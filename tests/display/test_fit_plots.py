@@ -22,12 +22,12 @@ def fit(study):
 def test_response_curve_is_the_formula_of_the_paper(fit, assert_legible):
     ax = fit.plot_response(at={"level": 10, "sex": "m"}, limits=(-12, 5))
     change, drawn = ax.lines[0].get_xydata().T
-    draws = fit.draws().iloc[2::4]
+    draws = fit.draws()
     held = draws["observed_Intercept"] + 10 * draws["observed_level"] + draws["observed_sex[m]"]
     falls, rises = (draws[label].to_numpy()[:, None] for label in fit.model.deltas)
     chance = expit(held.to_numpy()[:, None] + falls * np.minimum(change, 0) + rises * np.maximum(change, 0))
     possible = change > -10
-    np.testing.assert_allclose(drawn[possible], chance.mean(axis=0)[possible], atol=0.01)
+    np.testing.assert_allclose(drawn[possible], chance.mean(axis=0)[possible], atol=1e-9)
     assert np.isnan(drawn[change < -10]).all()
     assert ax.get_title() == "at level = 10, sex = m"
     assert_legible(ax)
@@ -52,11 +52,13 @@ def test_curves_are_flat_only_under_mar(study):
 
 def test_effect_in_pounds_under_each_model(study, assert_legible):
     ax = study.plot_effect(limits=(5, 20))
-    lines = dict(zip((text.get_text() for text in ax.get_legend().get_texts()), ax.lines, strict=False))
-    for name, fit in study.fits.items():
+    lines = {line.get_label(): line for line in ax.lines}
+    assert study.repeats == {"linear, MAR": "MAR"}
+    for name in study.fits.keys() - study.repeats:
+        fit = study.fits[name]
         pay, change = lines[name].get_xydata().T
         np.testing.assert_allclose(change, pay * np.expm1(fit.draws()["edu[degree]"]).mean(), rtol=1e-9)
-    assert ax.get_xlabel() == "pay when edu is none"
+    assert ax.get_xlabel() == "a person's median pay when edu is none"
     assert_legible(ax)
 
 

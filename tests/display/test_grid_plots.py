@@ -100,7 +100,7 @@ def test_fitted_models_are_marked_at_their_deltas(study, assert_legible):
     assert len(marked(ax, "s")) == 4
     for label, delta in zip((ax.get_xlabel(), ax.get_ylabel()), study.model.deltas, strict=True):
         assert label == f"{delta}\n(log odds of responding, per unit)"
-    assert ax.get_title() == "degree: ratio of median pay"
+    assert ax.get_title() == "degree: ratio of mean pay"
     assert_legible(ax)
 
 

@@ -84,8 +84,8 @@ def test_report_holds_the_study(study, html):
     for row in study.summary().to_dict("records"):
         assert f"{row['mean']:.2f} ({row['lower']:.2f}, {row['upper']:.2f})" in page.words
     for phrase in (
-        "4 of the 9 cells",
-        "The ratio of median pay, for edu = degree against none",
+        "4 of the grid's 9 cells, chosen as plausible",
+        "The ratio of mean pay, for edu = degree against none",
         "level + change + sex",
         "Bayesian p-values",
         "least bulk ESS",

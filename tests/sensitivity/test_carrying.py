@@ -13,8 +13,8 @@ PANEL = {"id": "id", "time": "week"}
 
 
 def proposed(model):
-    models, notes = study_models(model, None)
-    return models, " ".join(notes)
+    lineup = study_models(model, None)
+    return lineup.models, " ".join(lineup.notes)
 
 
 @pytest.mark.parametrize("size", [0, 1])

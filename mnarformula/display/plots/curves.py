@@ -29,7 +29,7 @@ from mnarformula.wording import listing
 if TYPE_CHECKING:
     from mnarformula.fit import Fit
 
-_POINTS, _DRAWS = 161, 1000
+_POINTS, _DRAWS = 161, 4000
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,9 +73,13 @@ def plot_effect(
     contrast: Any,
     *,
     limits: tuple[float, float] | None = None,
+    under_mar: Mapping[str, str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each fit's posterior mean change against the baseline response, and the first one's interval."""
+    """Draw each fit's posterior mean change against the baseline response, and the first one's interval.
+
+    `under_mar` takes a fit to the one whose MAR version it is, and whose colour and marker it then shares.
+    """
     if not isinstance(contrast, Contrast):
         raise MnarError(
             f"An effect in the response's units needs a Contrast(column, level, baseline), not {contrast!r}."
@@ -85,7 +89,15 @@ def plot_effect(
     interval = np.quantile(changes(first, contrast, x), INTERVAL, axis=0)
     means = {name: changes(fit, contrast, x).mean(axis=0) for name, fit in fits.items()}
     ax = one_panel(ax, 7.6, 4.6)
-    entries = draw_lines(ax, x, means)
+    paired = {name: model for name, model in (under_mar or {}).items() if {name, model} <= means.keys()}
+    entries = draw_lines(ax, x, {name: line for name, line in means.items() if name not in paired})
+    for name, model in paired.items():
+        (entries[name],) = ax.plot(x, means[name])
+        entries[name].update_from(entries[model])
+        entries[name].set(markerfacecolor="white", linewidth=0.6, markevery=entries[model].get_markevery())
+    entries = {name: entries[name] for name in means}
+    for name, line in entries.items():
+        line.set_label(name)
     name = "95% interval" if len(fits) == 1 else f"95% interval, {leader}"
     entries[name] = ax.fill_between(x, *interval, color=GREY, alpha=0.2, linewidth=0)
     ax.axhline(0, color=GREY, linewidth=0.8)

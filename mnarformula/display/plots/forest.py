@@ -30,7 +30,7 @@ def forest(
     null : float, optional
         Where to draw a line of no effect.
     looks : mapping, optional
-        The ``marker`` and ``color`` of the rows that stand out.
+        The ``marker``, ``color`` and ``markerfacecolor`` of the rows that stand out.
     """
     names = [literal(name, 38) for name in table.index]
     lines = max((name.count("\n") + 1 for name in names), default=1)
@@ -38,7 +38,7 @@ def forest(
     for place, (name, row) in enumerate(table.iterrows()):
         look = {"marker": "o", "color": BLUE, **(looks or {}).get(str(name), {})}
         ax.plot([row["lower"], row["upper"]], [place, place], color=look["color"], linewidth=1.6)
-        ax.plot(row["mean"], place, marker=look["marker"], color=look["color"], markersize=5.5)
+        ax.plot(row["mean"], place, markersize=5.5, **look)
     if null is not None:
         ax.axvline(null, color=GREY, linestyle=":", linewidth=1, zorder=0)
     ax.set_yticks(np.arange(len(table)), names)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -14,18 +15,21 @@ from mnarformula.display.plots import curves, effects, grid_plots
 from mnarformula.display.plots.cells import FAILED
 from mnarformula.display.plots.forest import forest
 from mnarformula.display.plots.style import GREY, INK, VERMILION, panels
+from mnarformula.display.tables import flagged
 from mnarformula.errors import MnarError
 from mnarformula.inputs import name_list
 from mnarformula.results.quantities import (
+    UNDER_MAR,
     Contrast,
     check_quantities,
     find_quantity,
+    ignoring_mixture,
     is_intercept,
-    named,
     no_effect,
+    resolved,
 )
 from mnarformula.sensitivity.arguments import coefficient_labels
-from mnarformula.sensitivity.variants import BASE
+from mnarformula.sensitivity.members import BASE
 
 if TYPE_CHECKING:
     from mnarformula.fit import Fit
@@ -40,14 +44,18 @@ def fit_forest(fit: Fit, quantities: Any, ax: Axes | None) -> Axes:
         labels = coefficient_labels(fit.model)
         deltas = [label for label in spec.deltas if not spec.parameter(label).fixed]
         quantities = ([label for label in labels if not is_intercept(label)] or labels) + deltas
-    wanted = named(quantities)
-    table = fit.estimate(wanted).rename(index=lambda name: describe(name, wanted[name], spec))
+    wanted = resolved(fit.model.built, quantities)
+    table, ignoring = fit.estimate(wanted), ignoring_mixture(fit.model.built, wanted)
+    table.index = [
+        describe(name, wanted[name], spec) + (f" ({UNDER_MAR})" if name in ignoring else "")
+        for name in table.index
+    ]
     nulls = {no_effect(quantity) for quantity in wanted.values()}
     return forest(table, null=nulls.pop() if len(nulls) == 1 else None, ax=ax)
 
 
 def study_forest(study: Study, quantity: str | Sequence[str] | None, ax: Axes | None) -> Axes | Figure:
-    """Draw, in a panel a quantity, its estimate under each model and in the extreme plausible cells."""
+    """Draw, in a panel a quantity, its estimate under each model and in the extreme cells."""
     asked = name_list(quantity, "quantity") or list(study.quantities)
     names = [find_quantity(study.quantities, name) for name in asked]
     if len(names) == 1:
@@ -64,6 +72,9 @@ def _forest_panel(study: Study, name: str, ax: Axes | None) -> Axes:
     summary, quantity = study.summary(), study.quantities[name]
     table = summary[summary["quantity"] == name].set_index("model")
     looks = {BASE: {"marker": "D", "color": INK}}
+    for model, mar in study.mar_rows.items():
+        if mar not in (None, model):
+            looks[str(mar)] = looks.get(model, {}) | {"markerfacecolor": "white"}
     if study.plausible is not None:
         ends = extreme_cells(study.plausible, name)
         looks |= {end: {"marker": "s", "color": GREY} for end in ends.index}
@@ -86,17 +97,17 @@ def extreme_cells(grid: Grid, name: str) -> pd.DataFrame:
 
 
 def effect_fits(study: Study, contrast: Contrast, name: str | None) -> dict[str, Fit]:
-    """Gather the passed fits that can give a contrast, the base first, and the extreme plausible cells."""
-    fits = {}
-    for model in dict.fromkeys((BASE, *study.fits)):
+    """Gather the distinct fits that can give a contrast, the base model's first, and the extreme cells."""
+    fits, repeats = {}, study.repeats
+    for model in dict.fromkeys((study.reference, *(each for each in study.fits if each not in repeats))):
         fit = study.fits[model]
         try:
-            check_quantities(fit.model.built, contrast)
+            check_quantities(fit.model.built, replace(contrast, scale="link", statistic=None))
         except MnarError:
-            if model == BASE:
+            if model == study.reference:
                 raise
             continue
-        fits[f"{model} ({FAILED})" if fit.posterior.problems else model] = fit
+        fits[flagged(model, fit)] = fit
     if study.plausible is not None and name is not None:
         fits |= {
             end: study.plausible.fit_at(row) for end, row in extreme_cells(study.plausible, name).iterrows()
@@ -104,13 +115,24 @@ def effect_fits(study: Study, contrast: Contrast, name: str | None) -> dict[str,
     return fits
 
 
+def response_contrasts(study: Study) -> dict[str, Contrast]:
+    """Pick the quantities that are effects on the response itself."""
+    response = study.model.spec.interest.response
+    return {
+        name: each
+        for name, each in study.quantities.items()
+        if isinstance(each, Contrast) and each.of in (None, response)
+    }
+
+
 def study_effect(
     study: Study, quantity: str | Contrast | None, limits: tuple[float, float] | None, ax: Axes | None
 ) -> Axes:
     """Draw Figure 6; see `Study.plot_effect`."""
-    contrasts = {name: each for name, each in study.quantities.items() if isinstance(each, Contrast)}
+    contrasts = response_contrasts(study)
     if isinstance(quantity, Contrast):
-        name, contrast = next((key for key, each in contrasts.items() if each == quantity), None), quantity
+        settled = list(resolved(study.model.built, quantity).values())
+        name, contrast = next((key for key, each in contrasts.items() if [each] == settled), None), quantity
     elif quantity is None and contrasts:
         name = grid_plots.only_quantity(contrasts)
         contrast = contrasts[name]
@@ -118,7 +140,9 @@ def study_effect(
         contrast = contrasts[name]
     else:
         raise MnarError("An effect in the response's units needs a Contrast(column, level, baseline).")
-    return effects.plot_effect(effect_fits(study, contrast, name), contrast, limits=limits, ax=ax)
+    under_mar = {mar: model for model, mar in study.mar_rows.items() if mar is not None and mar != model}
+    fits = effect_fits(study, contrast, name)
+    return effects.plot_effect(fits, contrast, limits=limits, under_mar=under_mar, ax=ax)
 
 
 def study_contour(study: Study, quantity: str | None, **options: Any) -> Axes:
@@ -126,7 +150,7 @@ def study_contour(study: Study, quantity: str | None, **options: Any) -> Axes:
     grid = _grid(study)
     # A model whose deltas are all 0 would hide the mark of MAR.
     fits = {
-        name: fit
+        flagged(name, fit): fit
         for name, fit in study.fits.items()
         if any(grid_plots.position(grid, fit, *grid.deltas) or ())
     }
@@ -136,13 +160,15 @@ def study_contour(study: Study, quantity: str | None, **options: Any) -> Axes:
 
 
 def study_response(study: Study, against: str | None, at: Any, cells: Any, **options: Any) -> Axes:
-    """Draw Figure 2 for the base model and some cells, by default the corners of the plausible region."""
-    fits = {BASE: study.fits[BASE]}
+    """Draw Figure 2 for the base model and some cells, by default the corners of `Study.plausible`."""
+    fits = {flagged(BASE, study.fits[BASE]): study.fits[BASE]} if BASE in study.fits else {}
     if cells is not None:
         fits |= grid_plots.cell_fits(_grid(study), cells)
     elif study.plausible is not None and not study.plausible.failed.all():
         fits |= grid_plots.cell_fits(study.plausible)
-    key = grid_plots.cell_key(_grid(study)) if len(fits) > 1 else ""
+    if not fits:
+        raise MnarError("The base model was not fitted, and every cell failed its checks.")
+    key = grid_plots.cell_key(_grid(study)) if len(fits) > (BASE in study.fits) else ""
     return curves.plot_response(fits, against, at, key=key, **options)
 
 

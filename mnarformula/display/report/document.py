@@ -17,6 +17,7 @@ from mnarformula.display.page import Piece, filled
 from mnarformula.display.plots import paths
 from mnarformula.display.plots.grid_plots import cell_fits, cell_key, cell_name, has_surface
 from mnarformula.display.plots.patterns import plot_patterns
+from mnarformula.display.plots.study_plots import response_contrasts
 from mnarformula.display.plots.style import offscreen, to_data_uri
 from mnarformula.display.report.methods import SOURCE, methods_paragraph, versions
 from mnarformula.display.responses import has_units
@@ -24,10 +25,10 @@ from mnarformula.display.text.equations import sections_of
 from mnarformula.errors import MnarError, MnarWarning
 from mnarformula.files import as_path
 from mnarformula.results.expected import is_linear
-from mnarformula.results.quantities import Contrast, is_intercept, no_effect
+from mnarformula.results.quantities import is_intercept, no_effect
 from mnarformula.sensitivity.arguments import name_of_zero
 from mnarformula.sensitivity.implied import delta_models
-from mnarformula.sensitivity.variants import BASE
+from mnarformula.sensitivity.members import BASE, MAR
 from mnarformula.wording import counted
 
 if TYPE_CHECKING:
@@ -89,29 +90,37 @@ def _drawn(study: Study) -> list[str]:
     return sorted(study.quantities, key=is_intercept)[:_MOST_DRAWN]
 
 
+def _cells(study: Study) -> str:
+    """Name the cells that count towards the range."""
+    return "the cells chosen as plausible" if study.cells_chosen else "the grid"
+
+
 def _results(study: Study) -> Iterator[Piece]:
-    sentences = study.conclusions()
-    yield from (Piece("text", sentence) for sentence in sentences[: len(study.quantities)])
-    yield from notebook.notes(study)
+    notes = notebook.notes(study)
+    yield from (note for note in notes if note.kind == "alert")
+    yield from (Piece("text", sentence) for sentence in study.conclusions()[: len(study.quantities)])
+    yield from (note for note in notes if note.kind != "alert")
     yield Piece("table", tables.definitions(study), "What is estimated.")
-    region = "The plausible region holds every model but the complete cases"
-    if study.grid is not None and study.plausible is not None:
-        yield from notebook.failed_cells(study.grid)
-        chosen = len(study.plausible) < len(study.grid)
-        share = f"the analyst's choice of {len(study.plausible):,} of the" if chosen else "all"
-        region += f", and {share} {len(study.grid):,} cells of the grid"
-    yield Piece("table", tables.ranges(study), f"The range of results over the plausible region. {region}.")
-    yield Piece("note", _CAVEAT)
-    caption = "Each quantity under each model."
     if study.grid is not None:
-        caption += f" The last rows are the extreme plausible cells, with {cell_key(study.grid)}."
+        yield from notebook.failed_cells(study.grid)
+    yield Piece("table", tables.ranges(study), f"The range of results over {notebook.range_text(study)}.")
+    yield Piece("note", _CAVEAT)
+    caption = "Each quantity under each model that gives it."
+    if any(mar not in (None, name) for name, mar in study.mar_rows.items()):
+        caption += (
+            " An open marker is the model below it, fitted under MAR."
+            if BASE in study.fits
+            else " Open markers assume MAR."
+        )
+    if study.grid is not None:
+        caption += f" The last rows are the extremes of {_cells(study)}, with {cell_key(study.grid)}."
     if len(study.quantities) > _MOST_DRAWN:
         caption += f" The figures show {_MOST_DRAWN} of the {len(study.quantities)} quantities."
     yield _figure(partial(study.plot, _drawn(study)), caption)
     interest = study.model.spec.interest
     if has_units(interest) and not all(is_linear(fit.model.spec.interest) for fit in study.fits.values()):
         for name in _drawn(study):
-            if isinstance(study.quantities[name], Contrast):
+            if name in response_contrasts(study):
                 caption = f"The effect “{name}” in the response's own units. Lines are posterior means."
                 yield _figure(partial(study.plot_effect, name), caption)
 
@@ -134,10 +143,10 @@ def _data(study: Study) -> Iterator[Piece]:
     )
     if paths.has_paths(model.spec):
         caption = (
-            "The response by drop-out pattern, continued by the base model's imputations. A point that would "
-            f"stand for fewer than {tables.FEWEST} people is left out."
+            f"The response by drop-out pattern, continued by the {study.reference} model's imputations. A point that "
+            f"would stand for fewer than {tables.FEWEST} people is left out."
         )
-        yield _figure(partial(study.fits[BASE].plot_profiles, min_people=tables.FEWEST), caption)
+        yield _figure(partial(study.fits[study.reference].plot_profiles, min_people=tables.FEWEST), caption)
 
 
 def _model(study: Study) -> Iterator[Piece]:
@@ -161,10 +170,11 @@ def _assumptions(study: Study) -> Iterator[Piece]:
     yield Piece("table", tables.differences(study), "The models.")
     yield Piece("table", tables.by_model(study), "The quantities: posterior means and 95% intervals.")
     caption = (
-        "The parameters: posterior means and 95% intervals. A mean in bold differs from the base model's "
-        "by more than 10% and more than 0.02. Nothing is marked under another transform or link."
+        "What moves each estimate. The change of estimator is a model's MAR estimate minus the base model's. "
+        "The effect of the missing data is its estimate as stated minus its own under MAR."
     )
-    yield Piece("table", tables.comparison(study), caption)
+    yield Piece("table", tables.against_mar(study), caption)
+    yield from _comparisons(study)
     yield Piece("table", tables.deltas(study), "The estimated deltas.")
     yield from (Piece("text", sentence) for sentence in study.conclusions()[len(study.quantities) :])
     yield Piece("table", tables.implied(study.fits, "model"), "The deltas in plain words.")
@@ -176,14 +186,30 @@ def _assumptions(study: Study) -> Iterator[Piece]:
         yield Piece("table", tables.validation(study), caption)
 
 
+def _comparisons(study: Study) -> Iterator[Piece]:
+    """Set the parameters side by side: first the models as stated, and then the variants under MAR."""
+    mar_rows, repeats = study.mar_rows, study.repeats
+    companions = [mar for name, mar in mar_rows.items() if mar not in (name, MAR) and mar in study.fits]
+    caption = (
+        f"The parameters: posterior means and 95% intervals. A mean in bold differs from the {study.reference} "
+        "model's by more than 10% and more than 0.02. Nothing is marked under another transform or link."
+    )
+    stated = [name for name in study.fits if name not in companions]
+    yield Piece("table", tables.comparison(study, stated, study.reference), caption)
+    if distinct := [str(name) for name in companions if name not in repeats]:
+        origin = str(mar_rows[BASE])
+        caption = "The same under MAR, where bold marks a difference from the first column."
+        yield Piece("table", tables.comparison(study, [origin, *distinct], origin), caption)
+
+
 def _parameters(study: Study) -> Iterator[Piece]:
     grid = study.grid
     if grid is None or study.plausible is None:
         return
     caption = f"The grid's {counted(len(grid), 'cell')}. A cell's δ lists its deltas in this order."
     yield Piece("table", tables.grid_values(grid), caption)
-    if len(study.plausible) < len(grid):
-        caption = f"The values taken in the {counted(len(study.plausible), 'plausible cell')}."
+    if study.cells_chosen:
+        caption = f"The values taken in the {counted(len(study.plausible), 'cell')} chosen as plausible."
         yield Piece("table", tables.grid_values(study.plausible), caption)
     if study.model.definition.selection and name_of_zero(study.model, grid.deltas) != "MAR":
         yield Piece(
@@ -193,15 +219,18 @@ def _parameters(study: Study) -> Iterator[Piece]:
         yield from notebook.failed_cells(grid)
         return
     for submodel in delta_models(study.model.spec):
+        under = "under the base model and " if BASE in study.fits else ""
         caption = (
-            f"The chance of responding by the formula for “{submodel.name}”, under the base model and at the "
-            "edges of the plausible region."
+            f"The chance of responding by the formula for “{submodel.name}”, {under}at the edges of "
+            f"{_cells(study)}."
         )
         yield _figure(partial(study.plot_response, submodel=submodel.name), caption)
     if not study.plausible.failed.all():
         edges = tables.implied(cell_fits(study.plausible), "cell")
-        yield Piece("table", edges, "What the edges of the plausible region imply.")
-    caption = "The extremes of the whole grid. A delta that the base model estimates is shown at its mean."
+        yield Piece("table", edges, f"What the edges of {_cells(study)} imply.")
+    caption = "The extremes of the whole grid, among the cells that passed their checks."
+    if BASE in study.fits:
+        caption += " A delta that the base model estimates is shown at its mean."
     yield Piece("table", tables.extremes(study.extremes(), grid.deltas), caption)
     surface = has_surface(grid)
     for name in _drawn(study):
@@ -221,10 +250,18 @@ def _tipping(grid: Grid, name: str, null: float) -> Piece:
     summary = grid.summary()
     passed = summary[(summary["quantity"] == name) & ~summary["failed"]]
     points = grid.tipping_point(name, null)
-    if points.empty or ((passed["lower"] <= null) & (null <= passed["upper"])).all():
-        verb = "excludes" if points.empty else "holds"
+    holds = (passed["lower"] <= null) & (null <= passed["upper"])
+    if holds.all() or (points.empty and not holds.any()):
+        verb = "holds" if holds.all() else "excludes"
         return Piece(
             "text", f"The 95% interval of “{name}” {verb} {null:g} in every cell that passed its checks."
+        )
+    if points.empty:
+        # Cells that were listed one by one need not lie on a line along which to interpolate.
+        return Piece(
+            "text",
+            f"The 95% interval of “{name}” holds {null:g} in {holds.sum():,} of the {len(holds):,} cells that "
+            "passed their checks. No line of cells crosses a tipping point, so none can be located.",
         )
     rows = [
         (
@@ -245,10 +282,12 @@ def _tipping(grid: Grid, name: str, null: float) -> Piece:
 
 
 def _checks(study: Study) -> Iterator[Piece]:
-    fit = study.fits[BASE]
+    fit = study.fits[study.reference]
     yield Piece(
-        "note", "These checks are of the base model. Passing them does not make its assumptions true."
+        "note",
+        f"These checks are of the {study.reference} model. Passing them does not make its assumptions true.",
     )
+    yield from (Piece("text", str(rival)) for rival in fit.rivals if not rival.warns)
     yield _figure(fit.plot_check, "Each sub-model's replicates against the completed data.")
     caption = "Posterior predictive checks. A p-value in bold is below 0.025 or above 0.975."
     yield Piece("table", tables.checks(fit), caption)
@@ -260,8 +299,9 @@ def _checks(study: Study) -> Iterator[Piece]:
 
 
 def _computation(study: Study) -> Iterator[Piece]:
+    models = study.diagnose().drop(index=list(study.repeats))
     yield Piece(
-        "table", tables.diagnostics(study.diagnose(), list(study.fits), "model"), "Diagnostics of the models."
+        "table", tables.diagnostics(models, list(models.index), "model"), "Diagnostics of the fitted models."
     )
     if study.grid is not None:
         table = study.grid.diagnose()
@@ -275,7 +315,7 @@ def _computation(study: Study) -> Iterator[Piece]:
         yield Piece("table", tables.diagnostics(worst, names, "cell"), caption)
     rows = [
         (label, estimate(row), row["information"])
-        for label, row in study.fits[BASE].diagnose().deltas.iterrows()
+        for label, row in study.fits[study.reference].diagnose().deltas.iterrows()
     ]
     caption = "How much of each of the base model's deltas comes from its prior."
     yield Piece("table", Table.of(("delta", tables.ESTIMATE, "source"), rows), caption)
