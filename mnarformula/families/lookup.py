@@ -4,14 +4,18 @@ from mnarformula.errors import MnarError
 from mnarformula.families.base import Family
 from mnarformula.families.continuous import CONTINUOUS
 from mnarformula.families.discrete import DISCRETE
+from mnarformula.families.flexible import FLEXIBLE
 from mnarformula.families.links import LINKS
 from mnarformula.wording import nearest
 
 FAMILIES: dict[str, type[Family]] = {family.name: family for family in (*CONTINUOUS, *DISCRETE)}
+COVARIATE_ONLY: dict[str, type[Family]] = {family.name: family for family in FLEXIBLE}
 
 
 def covariate_family(name: str) -> Family:
     """Look up a covariate's family. Gamma takes the log link, which keeps every imputed mean positive."""
+    if isinstance(name, str) and name in COVARIATE_ONLY:
+        return COVARIATE_ONLY[name](LINKS["identity"])
     family = get_family(name)
     return get_family(name, "log") if family.link.name == "inverse" else family
 

@@ -14,6 +14,7 @@ from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.special import expit
 
 from mnarformula.formula.bases import (
     Orthogonal,
@@ -122,6 +123,15 @@ def _cbrt_slope(x: Values) -> Values:
     return -np.log(3) - 2 / 3 * np.log(np.abs(x))
 
 
+def _logit(x: Values) -> Values:
+    return np.log(x) - np.log1p(-x)
+
+
+def _logit_slope(x: Values) -> Values:
+    return -np.log(x) - np.log1p(-x)
+
+
+LOGIT = _invertible(Monotone("logit", _logit, expit, _logit_slope))
 LOG = _invertible(Monotone("log", np.log, _exp, _log_slope), lower=0.0, root=True)
 EXP = _invertible(Monotone("exp", _exp, _log, _same), upper=LARGEST_EXPONENT)
 _invertible(Monotone("log1p", np.log1p, _expm1, _log1p_slope), lower=-1.0, root=True)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from mnarformula.formula import functions
 from mnarformula.formula.binding import Binder, Constants, Levels
@@ -15,7 +14,7 @@ from mnarformula.formula.expressions import Apply, Constant, Expression, Fold, M
 from mnarformula.formula.parser.parse import BINOMIAL_SIDES, Formula
 from mnarformula.formula.parser.tree import Call, Chain, Name
 from mnarformula.formula.refs import Lookup, Ref, Values
-from mnarformula.formula.steps import Affine, Monotone, Power, Step
+from mnarformula.formula.steps import Affine, Monotone, Power, Range, Step
 from mnarformula.wording import first_rows
 
 _NOT_INVERTIBLE = (
@@ -36,11 +35,14 @@ class Transform:
         The functions applied to the raw value, innermost first.
     constants : mapping
         The means and standard deviations fixed for it, to pass back to `bind_response`.
+    range : Range
+        The raw values to which `inverse` keeps.
     """
 
     text: str = field(compare=False)
     steps: tuple[Step, ...] = ()
     constants: Constants = field(default_factory=dict, compare=False, repr=False)
+    range: Range = field(default=Range(), compare=False, repr=False)
 
     def forward(self, raw: Values) -> Values:
         """Transform raw values."""
@@ -52,15 +54,15 @@ class Transform:
         """Give the raw values; beyond the transform's range, the nearest raw value that it accepts."""
         for step in reversed(self.steps):
             z = step.inverse(z)
-        return z
+        return self.range.clip(z)
 
     def log_jacobian(self, raw: Values) -> np.ndarray:
-        """Give the log of the absolute slope of `forward`."""
-        total = 0.0 * np.asarray(raw, dtype=float)
+        """Give the log of the absolute slope of `forward`; 0 for a censored value, which has no density."""
+        total, censored = 0.0 * np.asarray(raw, dtype=float), self.range.side(np.asarray(raw)) != 0
         with np.errstate(divide="ignore"):
             for step in self.steps:
                 total, raw = total + step.log_slope(raw), step(raw)
-        return total
+        return np.where(censored, 0.0, total)
 
     @property
     def is_identity(self) -> bool:
@@ -78,17 +80,9 @@ class Transform:
         return sum(not step.increasing for step in self.steps) % 2 == 0
 
 
-def _logit(x: Values) -> Values:
-    return np.log(x) - np.log1p(-x)
-
-
-def _logit_slope(x: Values) -> Values:
-    return -np.log(x) - np.log1p(-x)
-
-
 IDENTITY = Transform("identity")
 LOG = Transform("log", (functions.LOG,))
-LOGIT = Transform("logit", (Monotone("logit", _logit, expit, _logit_slope),))
+LOGIT = Transform("logit", (functions.LOGIT,))
 
 
 def bind_response(

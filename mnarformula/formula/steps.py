@@ -9,6 +9,9 @@ from mnarformula.formula.refs import Values
 
 LARGEST_EXPONENT = 150.0
 _SMALLEST = float(np.exp(-LARGEST_EXPONENT))
+_ROUNDING_ERROR = 1e-10
+# Values with more decimals than this are taken to be recorded exactly.
+MOST_DECIMALS = 4
 
 
 def capped(exponent: Values) -> Values:
@@ -93,4 +96,75 @@ class Power:
         return self.exponent > 0
 
 
-type Step = Monotone | Affine | Power
+@dataclass(frozen=True)
+class Codes:
+    """Numbers the increasing `values` 0, 1, ..., and is linear between them."""
+
+    values: tuple[float, ...]
+    increasing = True
+
+    def __call__(self, x: Values) -> Values:
+        """Apply it, to known values."""
+        return np.interp(x, self.values, range(len(self.values)))
+
+    def inverse(self, z: Values) -> Values:
+        """Undo it."""
+        if isinstance(z, np.ndarray | float):
+            return np.interp(z, range(len(self.values)), self.values)
+        return sum(value * np.maximum(1 - np.abs(z - code), 0.0) for code, value in enumerate(self.values))
+
+    def log_slope(self, x: Values) -> Values:
+        """Give 0, since a probability needs no Jacobian."""
+        return 0.0
+
+
+type Step = Monotone | Affine | Power | Codes
+
+
+@dataclass(frozen=True)
+class Range:
+    """The raw values that a variable can hold.
+
+    Attributes
+    ----------
+    censored : tuple of bool
+        For `low` and for `high`, whether a value recorded there stands for all that lie beyond it.
+    step, origin : float
+        Values are recorded as `origin` plus a multiple of `step`; or exactly, if that is 0.
+    """
+
+    low: float = -np.inf
+    high: float = np.inf
+    censored: tuple[bool, bool] = (False, False)
+    step: float = 0.0
+    origin: float = 0.0
+
+    @property
+    def censored_ends(self) -> tuple[float, ...]:
+        """Those of `low` and `high` that are censored."""
+        return tuple(end for end, flag in zip((self.low, self.high), self.censored, strict=True) if flag)
+
+    def clip(self, x: Values) -> Values:
+        """Move values beyond an end to that end."""
+        # Undoing a transform can fall short of a censored end by rounding error, which `x == 0` would see.
+        width = self.high - self.low
+        slack = _ROUNDING_ERROR * width if any(self.censored) and np.isfinite(width) else 0.0
+        if np.isfinite(self.low):
+            x = np.where(x < self.low + slack, self.low, x)
+        if np.isfinite(self.high):
+            x = np.where(-x < slack - self.high, self.high, x)
+        return x
+
+    def side(self, x: np.ndarray) -> np.ndarray:
+        """Give -1 for values that are censored at `low`, 1 for those at `high`, and 0 for the rest."""
+        return 1.0 * ((x >= self.high) & self.censored[1]) - ((x <= self.low) & self.censored[0])
+
+    def rounded(self, x: np.ndarray) -> np.ndarray:
+        """Round to the nearest value on record. Only a censored value ends up at a censored end."""
+        if not self.step:
+            return x
+        low, high = (np.array([self.low, self.high]) - self.origin) / self.step
+        lowest = np.ceil(low - _ROUNDING_ERROR) + self.censored[0]
+        highest = np.floor(high + _ROUNDING_ERROR) - self.censored[1]
+        steps = np.clip(np.rint((x - self.origin) / self.step), lowest, highest)
+        return np.where(self.side(x) == 0, np.round(self.origin + self.step * steps, MOST_DECIMALS), x)

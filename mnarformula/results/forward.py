@@ -26,7 +26,9 @@ def draw_rows(
     eta = view.eta(submodel) if eta is None else eta
     if submodel.residuals is not None:
         return submodel.to_raw(draw_correlated(view, submodel, eta[0], known, rng))
-    raw = submodel.to_raw(submodel.family.draw(rng, eta, view.aux(submodel)))
+    raw = submodel.transform.range.rounded(
+        submodel.to_raw(submodel.family.draw(rng, eta, view.aux(submodel)))
+    )
     if submodel.absorbing is not None:
         raw[view.absorbed(submodel)] = submodel.absorbing
     return raw[:, ~known] if known.any() else raw

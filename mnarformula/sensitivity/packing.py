@@ -13,13 +13,31 @@ import pandas as pd
 
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
+from mnarformula.formula.steps import Range
 from mnarformula.results.quantities import Contrast, Mean
-from mnarformula.spec.definition import ElicitedPrior, GivenPrior, Impute, Missingness, PatternMixture
+from mnarformula.spec.definition import (
+    CovariateModel,
+    ElicitedPrior,
+    GivenPrior,
+    Impute,
+    Missingness,
+    PatternMixture,
+)
 
 # The only classes that a file can ask for.
 _RECORDS = {
     record.__name__: record
-    for record in (Posterior, Contrast, Mean, GivenPrior, Impute, Missingness, PatternMixture)
+    for record in (
+        Posterior,
+        Contrast,
+        Mean,
+        GivenPrior,
+        Impute,
+        Missingness,
+        PatternMixture,
+        CovariateModel,
+        Range,
+    )
 }
 
 # For each kind of value: its type, how to take it apart and how to put it together. Subclasses come first.

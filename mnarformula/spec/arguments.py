@@ -161,7 +161,10 @@ def _impute(value: Any, name: str) -> tuple[Impute, ...]:
             raise _wrong(name, "a formula, an Impute, or a list of them", entry)
         _text(entry.formula, "Impute.formula")
     return tuple(
-        replace(entry, extra_data=_optional_frame(entry.extra_data, "extra_data")) for entry in entries
+        replace(
+            entry, extra_data=_optional_frame(entry.extra_data, "extra_data"), bounds=_bounds(entry.bounds)
+        )
+        for entry in entries
     )
 
 
@@ -171,6 +174,22 @@ def _auxiliary(value: Any, name: str) -> tuple[str | Impute, ...]:
         if not isinstance(entry, str | Impute) or (isinstance(entry, str) and not entry.strip()):
             raise _wrong(name, "a column's name, a formula, an Impute, or a list of them", entry)
     return tuple(str(entry) if isinstance(entry, str) else _impute(entry, name)[0] for entry in entries)
+
+
+def _bounds(value: Any) -> tuple[float, float] | None:
+    if value is None:
+        return None
+    ends = _listed(value)
+    if len(ends) != 2 or not all(end is None or isinstance(end, Real) for end in ends):
+        raise _wrong("bounds", "the least and the greatest value, such as (0, 5) or (0, None)", value)
+    low, high = (
+        float(open_end if end is None else end) for end, open_end in zip(ends, (-np.inf, np.inf), strict=True)
+    )
+    if not low < high:
+        raise MnarError(
+            f"`bounds` must give the least value and then a greater one, not {low:g} and {high:g}."
+        )
+    return low, high
 
 
 def _waves(value: Any, name: str) -> tuple[Any, ...] | None:

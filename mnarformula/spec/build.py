@@ -20,7 +20,7 @@ from mnarformula.spec.assemble import Assembler
 from mnarformula.spec.auxiliaries import draft_auxiliaries
 from mnarformula.spec.checks import check_response
 from mnarformula.spec.covariates import CovariateModels
-from mnarformula.spec.definition import Definition, PatternMixture
+from mnarformula.spec.definition import CovariateModel, Definition, PatternMixture
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.imputed_terms import check_imputed_terms
 from mnarformula.spec.interest import draft_interest
@@ -58,6 +58,8 @@ class Built:
         For each covariate with an absorbing level, the missing slots whose value that level decides.
     roles : Roles
         Which variables are auxiliaries, and which are assumed unrelated to the response.
+    covariate_models : mapping of str to CovariateModel
+        What was chosen for them and for the covariates, as `Definition.covariate_models` takes it.
     """
 
     spec: Spec
@@ -67,6 +69,7 @@ class Built:
     constants: Mapping[str, Constants]
     settled: Mapping[str, np.ndarray] = field(default_factory=dict)
     roles: Roles = field(default_factory=Roles)
+    covariate_models: Mapping[str, CovariateModel] = field(default_factory=dict)
 
     @property
     def pattern_mixture(self) -> PatternMixture | None:
@@ -140,7 +143,8 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
     )
     constants = dict(zip(("mean", "sigma"), (design.constants for design in interest.designs), strict=False))
     constants["response"] = interest.transform.constants
-    return Built(spec, model_frame.ledger, applied, columns, constants, settled, roles)
+    chosen = {draft.name: draft.resolved for draft in (*covariates, *auxiliaries) if draft.resolved}
+    return Built(spec, model_frame.ledger, applied, columns, constants, settled, roles, chosen)
 
 
 def _model_frame(statements: Statements, family: Family, fill: Mapping[str, str]) -> ModelFrame:

@@ -21,7 +21,7 @@ def check_response(model_frame: ModelFrame, draft: Draft, bound: float | None) -
     """Check that the family suits the response, and that imputations stay above `bound`."""
     name, family = draft.response, draft.family
     variable = model_frame.panel.variables[name]
-    if variable.levels is None and family.needs_factor:
+    if variable.levels is None and family.needs_factor and not (draft.resolved and draft.resolved.values):
         raise MnarError(f"The {family.name} family needs a factor. List {name!r} in `categorical`.")
     if variable.levels is not None and (
         family.support != "levels" or (family.binary and len(variable.levels) > 2)

@@ -1,63 +1,87 @@
-"""Choose the family and the scale on which an incomplete covariate is modelled."""
-
-from dataclasses import dataclass
+"""What a covariate's observed values say about those that it can hold."""
 
 import numpy as np
+from scipy import special, stats
 
 from mnarformula.data.panel import Variable
-from mnarformula.formula.parser.syntax import name_node
 from mnarformula.formula.response import Transform
-from mnarformula.formula.steps import Affine
+from mnarformula.formula.steps import MOST_DECIMALS, Affine
 from mnarformula.formula.terms import level_label
 
-# Beyond these, whole numbers are as well described by a normal distribution.
-_LARGEST_COUNT, _LARGEST_MEAN_COUNT = 30, 6.0
-# With fewer observed values than this, a continuous column may have only two by accident.
+# With fewer observed values than this, a continuous column may have ties by accident.
 _ENOUGH_TO_TELL = 10
+# A scale from 0 to 10. Each value costs a parameter, and a term in the sum over each gap.
+_LONGEST_SCALE = 11
+# A count reaches at least this far, unlike most ratings; beyond the greater mean it is nearly continuous.
+_LEAST_TOP_COUNT, _LARGEST_MEAN_COUNT = 6, 6.0
+# A count's top value is rare: it is held by no more than this many rows, or this share of them.
+_RARE_ROWS, _RARE_SHARE = 2, 0.005
+# A heap holds at least this many rows and this share, and this many times what its neighbours hold.
+_HEAP_ROWS, _HEAP_SHARE, _HEAP_RATIO = 3, 0.01, 1.5
 
 
-@dataclass(frozen=True)
-class CovariateType:
-    """A family, and the covariate as formula text: as that family's response, and as a predictor."""
-
-    family: str
-    response: str
-    predictor: str
+def observed_values(variable: Variable) -> np.ndarray:
+    """Give a variable's observed values, one a slot."""
+    return variable.values[~np.isnan(variable.values)]
 
 
-def covariate_type(name: str, variable: Variable, bound: float | None) -> CovariateType:
-    """Judge a covariate by its observed values, and by the `bound` that a log or root of it sets."""
-    text = name_node(name).text
+def discrete_family(variable: Variable, bounded: bool) -> str | None:
+    """Name the family of a factor, a short scale or a count (unless it is `bounded`); None for the rest."""
     if variable.levels is not None:
         family = "cumulative" if variable.ordered else "categorical"
-        return CovariateType("bernoulli" if len(variable.levels) <= 2 else family, text, text)
-    seen = variable.values[~np.isnan(variable.values)]
+        return "bernoulli" if len(variable.levels) <= 2 else family
+    seen = observed_values(variable)
     distinct = np.unique(seen)
-    if np.isin(distinct, (0, 1)).all() or (distinct.size == 2 and seen.size >= _ENOUGH_TO_TELL):
-        return CovariateType("bernoulli", text, text)
-    if _is_plainly_a_count(seen):
-        family = "negativebinomial" if seen.var() > 1.25 * seen.mean() else "poisson"
-        # An imputed count inside another count's log link could otherwise grow without limit.
-        return CovariateType(family, text, f"log1p({text})" if seen.size < variable.values.size else text)
-    if bound is None or distinct[0] < bound:
-        return CovariateType("gaussian", text, text)
-    excess = text if bound == 0 else f"{text} {'-' if bound > 0 else '+'} {level_label(abs(float(bound)))}"
-    if distinct[0] == bound:
-        return CovariateType("gaussian", f"sqrt({excess})", f"sqrt({excess})")
-    if bound == 0:
-        return CovariateType("lognormal", text, f"log({text})")
-    return CovariateType("gaussian", f"log({excess})", f"log({excess})")
+    tied = seen.size >= max(_ENOUGH_TO_TELL, 2 * distinct.size)
+    if np.isin(distinct, (0, 1)).all() or (distinct.size == 2 and tied):
+        return "bernoulli"
+    if not bounded and _is_plainly_a_count(seen):
+        return "negativebinomial" if seen.var() > 1.25 * seen.mean() else "poisson"
+    return "cumulative" if tied and 2 < distinct.size <= _LONGEST_SCALE else None
 
 
 def _is_plainly_a_count(seen: np.ndarray) -> bool:
-    # A rating from 0 to 4 varies too little to be Poisson.
-    small = seen.min() == 0 and seen.max() <= _LARGEST_COUNT and seen.mean() <= _LARGEST_MEAN_COUNT
-    return bool(small and not (seen % 1).any() and seen.var() >= 0.7 * seen.mean())
+    """Say whether whole numbers from 0 thin out as a negative binomial distribution does."""
+    top, mean = seen.max(), seen.mean()
+    if seen.min() != 0 or (seen % 1).any() or top < _LEAST_TOP_COUNT or mean > _LARGEST_MEAN_COUNT:
+        return False
+    if (seen == top).sum() > max(_RARE_ROWS, _RARE_SHARE * seen.size):
+        return False
+    variance = max(seen.var(), 1.001 * mean)
+    fitted = stats.nbinom(mean**2 / (variance - mean), mean / variance)
+    # A chi-squared test on classes that hold about a tenth each, which excess zeros fail.
+    edges = np.unique(fitted.ppf(np.linspace(0.1, 0.9, 9)))
+    found = np.bincount(np.searchsorted(edges, seen), minlength=edges.size + 1)
+    expected = seen.size * np.diff(fitted.cdf(edges), prepend=0.0, append=1.0)
+    return bool(special.chdtrc(edges.size, (np.square(found - expected) / expected).sum()) > 0.01)
+
+
+def heaped_ends(seen: np.ndarray) -> tuple[bool, bool]:
+    """Say whether values pile up at the least and at the greatest, as zeros and top-coded values do."""
+    counts = np.unique(seen, return_counts=True)[1]
+
+    def heaped(from_end: np.ndarray) -> bool:
+        least = max(_HEAP_ROWS, _HEAP_SHARE * seen.size)
+        return bool(from_end.size > 3 and from_end[0] >= max(least, _HEAP_RATIO * from_end[1:4].mean()))
+
+    return heaped(counts), heaped(counts[::-1])
+
+
+def recording_step(seen: np.ndarray) -> float:
+    """Find the step in which values are recorded, such as 1 or 0.5; 0 if they have many decimals."""
+    for decimals in range(MOST_DECIMALS + 1):
+        scaled = seen * 10**decimals
+        whole = np.rint(scaled)
+        if np.abs(whole).max() < 2**53 and np.allclose(scaled, whole, rtol=2e-7, atol=0):
+            # A few values can all be even by accident.
+            common = np.gcd.reduce((whole - whole[0]).astype(np.int64)) if seen.size >= _ENOUGH_TO_TELL else 1
+            return float(common) / 10**decimals
+    return 0.0
 
 
 def binary_transform(name: str, variable: Variable, event: float | None) -> Transform:
     """Code a two-valued variable as 0 and 1, the 1 for `event` or else for the later value."""
-    distinct = np.unique(variable.values[~np.isnan(variable.values)])
+    distinct = np.unique(observed_values(variable))
     failure, success = (0.0, 1.0) if distinct.size != 2 else map(float, distinct)
     if event == failure:
         failure, success = success, failure

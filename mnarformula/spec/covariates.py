@@ -1,21 +1,15 @@
 """Draft a model for every missing value that is not a response of the model of interest."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from mnarformula.errors import MnarError, warn
-from mnarformula.families.base import Family
-from mnarformula.families.lookup import covariate_family
-from mnarformula.formula.parser.parse import parse
-from mnarformula.formula.parser.syntax import name_node
-from mnarformula.formula.parser.tree import Name
-from mnarformula.formula.response import Transform
 from mnarformula.spec.absorbing import absorbing_code
-from mnarformula.spec.automatic import automatic_design
-from mnarformula.spec.covariate_types import CovariateType, binary_transform, covariate_type
+from mnarformula.spec.automatic import AutomaticModels
+from mnarformula.spec.candidates import nonlinear_variables
 from mnarformula.spec.drafts import Draft, ModelFrame
-from mnarformula.spec.interest import require_order
 from mnarformula.spec.roles import Roles
 from mnarformula.spec.statements import Imputation, Statements
 
@@ -36,11 +30,7 @@ class CovariateModels:
         self.drafts = list(others)
         self.given = {imputation.name: imputation for imputation in statements.imputations}
         variables = model_frame.panel.variables
-        rooted = {name: 0.0 for formula in statements.formulas for name in formula.rooted}
-        bounds = rooted | statements.lower_bounds
-        self.types: dict[str, CovariateType] = {
-            name: covariate_type(name, variables[name], bounds.get(name)) for name in statements.predictors
-        }
+        self.automatic = AutomaticModels(model_frame, statements, self.interest)
         fixed = {model_frame.ledger.id, model_frame.ledger.time, *statements.groups}
         for name in fixed.intersection(self.given):
             raise MnarError(f"{name!r} is an id, a time or a group, and those are never imputed.")
@@ -98,9 +88,20 @@ class CovariateModels:
                         visit(parent, [*path, name])
                 order.append(name)
 
-        def priority(name: str) -> tuple[bool, bool, int]:
+        # What comes first can pass its squares and splines on to the models of the rest.
+        nonlinear = nonlinear_variables(self.statements.interest)
+        resolved = {name: place for place, name in enumerate(self.automatic.resolved)}
+
+        def priority(name: str) -> tuple[int, ...]:
+            if resolved:
+                return (resolved.get(name, len(resolved)),)
             slots = np.count_nonzero(np.bincount(variables[name].slot[own]))
-            return name in self.roles.outside, bool(self._gaps(name)[own].any()), int(slots)
+            return (
+                name in self.roles.outside,
+                bool(self._gaps(name)[own].any()),
+                int(slots),
+                name not in nonlinear,
+            )
 
         for name in sorted(names, key=priority):
             visit(name, [])
@@ -196,37 +197,11 @@ class CovariateModels:
             raise MnarError(
                 f"{name!r} is never observed on the rows where it needs a model of its own. {remedy}"
             )
-        if like is None:
-            left = self.types[name].response
-            family = covariate_family(self.types[name].family)
-            transform = self._transform(name, family, model_frame.bind_left(parse(f"{left} ~ 1"), rows), None)
-        else:
-            family, transform = like.family, like.transform
-            left = (
-                name_node(name).text
-                if transform.is_identity or family.support == "levels"
-                else transform.text
-            )
         place = self.order.index(name) if name in self.order else len(self.order)
-        usable = [other for other in self.roles.may_predict(name) if other not in self.order[place:]]
-        predictors = {
-            other: self.types[other].predictor for other in usable if other != model_frame.ledger.id
-        }
-        history = f"lag({self.types[name].predictor})" if transition else None
-        right, design = automatic_design(model_frame, name, rows, predictors, history)
-        return Draft(
-            name=prefix,
-            role="covariate",
-            formula=f"{left} ~ {right}",
-            response=name,
-            transform=transform,
-            family=family,
-            rows=rows,
-            design=design,
-            trials=None if like is None else like.trials,
-            automatic=True,
-            spare=np.flatnonzero(possible & ~model_frame.own),
-        )
+        excluded = {*self.order[place:], model_frame.ledger.id}
+        predictors = [other for other in self.roles.may_predict(name) if other not in excluded]
+        draft = self.automatic.draft(name, prefix, "covariate", rows, predictors, transition, like)
+        return replace(draft, spare=np.flatnonzero(possible & ~model_frame.own))
 
     def _written(self, imputation: Imputation) -> Draft:
         model_frame, name, given, formula = (
@@ -271,27 +246,9 @@ class CovariateModels:
                 "covariate that changes over time, those are the waves after a person's first."
             )
 
-        kind = self.types[name]
-        family = covariate_family(
-            given.family or (kind.family if isinstance(formula.left, Name) else "gaussian")
-        )
-        if family.ordinal:
-            require_order(model_frame, name)
-        if isinstance(formula.left, Name) and given.family is None:
-            formula = parse(kind.response + formula.text.removeprefix(formula.left.text))
-        transform = self._transform(name, family, model_frame.bind_left(formula, rows), absorbing)
-        return Draft(
-            name=name,
-            role="covariate",
-            formula=formula.text,
-            response=name,
-            transform=transform,
-            family=family,
-            rows=rows,
-            design=model_frame.at_level_of(design, name),
-            absorbing=absorbing,
-            spare=defined[~covered[defined]],
-        )
+        design = model_frame.at_level_of(design, name)
+        draft = self.automatic.written(imputation, "covariate", rows, design, absorbing)
+        return replace(draft, spare=defined[~covered[defined]])
 
     def _study(self, imputation: Imputation) -> int:
         """Find the place of an imputation's `extra_data` among the other studies; -1 if it has none."""
@@ -299,14 +256,3 @@ class CovariateModels:
             return -1
         with_data = [each for each in self.statements.imputations if each.given.extra_data is not None]
         return with_data.index(imputation) + (self.statements.definition.extra_data is not None)
-
-    def _transform(self, name: str, family: Family, written: Transform, absorbing: int | None) -> Transform:
-        if family.has_trials:
-            raise MnarError(
-                f"The {family.name} family cannot impute {name!r}. Use poisson, or make it an ordered factor."
-            )
-        if absorbing is not None and family.support != "levels":
-            raise MnarError(f"`absorbing` needs a family for levels, which {family.name} is not.")
-        if family.binary and written.is_identity:
-            return binary_transform(name, self.model_frame.panel.variables[name], absorbing)
-        return written

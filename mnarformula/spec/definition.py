@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.errors import MnarError
+from mnarformula.formula.steps import Range
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +51,13 @@ class Impute:
         The variable is on the left. For a covariate that changes over time, the formula covers the waves
         after the first.
     family : str, optional
-        By default it follows the covariate's type.
+        By default it follows the variable's type and shape.
     absorbing : level, optional
         A level that nobody leaves. The formula then describes those who have not yet reached it.
     extra_data : DataFrame, optional
         Another study's rows, which inform this sub-model alone.
+    bounds : tuple, optional
+        The least and the greatest value that an imputation may take; None for an open end.
 
     Examples
     --------
@@ -65,6 +68,32 @@ class Impute:
     family: str | None = None
     absorbing: Any = None
     extra_data: Any = field(default=None, repr=False)
+    bounds: tuple[Any, Any] | None = None
+
+
+@dataclass(frozen=True)
+class CovariateModel:
+    """All that was chosen for the model of a covariate or an auxiliary variable, so that it can be built again.
+
+    Attributes
+    ----------
+    family, left : str
+        The family's name, and the left side as formula text.
+    terms, sigma_terms : tuple of str
+        For an automatic model, the terms of its mean and of its log sigma, as formula text. Columns that the
+        observed rows cannot estimate are left out when it is built.
+    values : tuple of float
+        For numbers on a short scale, those that it holds.
+    range : Range
+        The values that imputations can take.
+    """
+
+    family: str
+    left: str
+    terms: tuple[str, ...] = ()
+    sigma_terms: tuple[str, ...] = ()
+    values: tuple[float, ...] = ()
+    range: Range = field(default_factory=Range)
 
 
 @dataclass(frozen=True)
@@ -195,6 +224,9 @@ class Definition:
     constants : mapping
         Transform constants to use instead of working them out from `data`, by the part of the model of
         interest that they belong to. Only a complete-case model has any.
+    covariate_models : mapping of str to CovariateModel
+        Models to use instead of choosing them from `data`, in order, by the prefix of their labels. Only a
+        saved model has any.
     defaults_version : int
         The version of the file format whose defaults fill in what the arguments leave open. Only a model
         from a version 1 file has 1.
@@ -219,6 +251,7 @@ class Definition:
     fill: Mapping[str, str] = field(default_factory=dict)
     extra_data: pd.DataFrame | None = None
     constants: Mapping[str, Any] = field(default_factory=dict)
+    covariate_models: Mapping[str, CovariateModel] = field(default_factory=dict)
     defaults_version: int = 2
 
     @property

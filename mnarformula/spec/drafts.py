@@ -18,6 +18,7 @@ from mnarformula.formula.refs import Ref
 from mnarformula.formula.response import Transform, bind_response
 from mnarformula.formula.terms import Design, Term, bind
 from mnarformula.spec.columns import evaluate, observed_on
+from mnarformula.spec.definition import CovariateModel
 from mnarformula.spec.types import Role
 from mnarformula.wording import first_rows
 
@@ -30,6 +31,8 @@ class Draft:
     ----------
     spare : ndarray of int
         Other studies' rows that it takes on only if it has to impute its response there.
+    resolved : CovariateModel or None
+        For a covariate or an auxiliary variable, what was chosen for it.
     """
 
     name: str
@@ -48,6 +51,7 @@ class Draft:
     automatic: bool = False
     eligible: np.ndarray | None = None
     spare: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
+    resolved: CovariateModel | None = None
 
     @property
     def designs(self) -> tuple[Design, ...]:

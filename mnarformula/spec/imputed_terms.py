@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from mnarformula.errors import MnarError, warn
-from mnarformula.formula.expressions import Apply, Columns, Expression, Fold
+from mnarformula.formula.expressions import Apply, Columns, Constant, Expression, Fold, Read
 from mnarformula.formula.refs import Ref
 from mnarformula.spec.checks import where
 from mnarformula.spec.drafts import Draft, ModelFrame
@@ -55,6 +55,15 @@ class _Probe:
         model, (mean, sd) = self.models[ref.name], self.moments[ref]
         return float(model.transform.inverse(model.family.line.inverse(mean + distance * sd)))
 
+    def meets_a_heap(self, equality: Apply) -> bool:
+        """Say whether it compares a variable with a censored end of its range, which imputations do equal."""
+        ends = [
+            {Read(ref), Constant(end)}
+            for ref in self.open
+            for end in self.models[ref.name].transform.range.censored_ends
+        ]
+        return set(equality.arguments) in ends
+
     def __call__(self, x: Expression, moved: Ref, distance: float) -> np.ndarray:
         """Evaluate `x` with the gaps of `moved` at `distance`, and the others at an ordinary value."""
 
@@ -73,7 +82,7 @@ class _Probe:
 def _check_part(probe: _Probe, name: str, part: Columns, place: str) -> None:
     exact = [part.argument] * (part.domain is not None)
     for inner in part.argument.walk():
-        if isinstance(inner, Apply) and inner.operation in _EQUALITIES:
+        if isinstance(inner, Apply) and inner.operation in _EQUALITIES and not probe.meets_a_heap(inner):
             exact += inner.arguments
     for ref in probe.open if probe.known.any() else ():
         for distance in (-_REACH, _REACH):

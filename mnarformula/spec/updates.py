@@ -45,6 +45,8 @@ def updated(built: Built, parent: Definition, changes: Mapping[str, Any]) -> tup
         fields.setdefault("link", None)
     if "data" in fields:
         fields["constants"] = {}
+    if changes.keys() - {"priors"}:
+        fields["covariate_models"] = {}
     return replace(parent, **fields), Inherited(set(kept), "impute" not in changes, "fill" not in changes)
 
 
@@ -142,7 +144,7 @@ def complete_cases(built: Built) -> tuple[Definition, Inherited]:
         extra_data=None,
         constants=built.constants,
     )
-    return definition, Inherited(set(parent.priors))
+    return replace(definition, covariate_models={}), Inherited(set(parent.priors))
 
 
 def _warn_of_lost_references(built: Built, rows: np.ndarray) -> None:

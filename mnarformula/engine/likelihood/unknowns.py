@@ -108,5 +108,6 @@ class Unknowns:
         for submodel, cells in self.cells.items():
             if cells.ids.size:
                 slots = self.panel.variables[submodel.response].slot[cells.rows]
-                values[submodel.response][:, slots] = submodel.to_raw(drawn[:, cells.ids])
+                raw = submodel.to_raw(drawn[:, cells.ids])
+                values[submodel.response][:, slots] = submodel.transform.range.rounded(raw)
         return State(parameters, values, {label: drawn[:, ids] for label, (ids, _) in self._by_label.items()})
