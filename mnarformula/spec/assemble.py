@@ -75,7 +75,7 @@ class Assembler:
                 )
             if name == "sigma" and draft.sigma is not None:
                 scale = log_sigma_scale(default.start, self._mean_offset(draft.sigma, draft.rows))
-                (log_sigma,), _, own = self._predictors(draft, draft.sigma, "sigma_", {None: scale})
+                (log_sigma,), _, own = self._predictors(draft, draft.sigma, f"{prefix}sigma_", {None: scale})
                 joint += own
             elif name != "sigma" or residuals != "unstructured":
                 auxiliary[name] = self.register.add([parameter])
@@ -254,7 +254,8 @@ class Assembler:
         return effects
 
     def _thresholds(self, draft: Draft, prefix: str, w: np.ndarray) -> np.ndarray:
-        levels = len(self.model_frame.panel.variables[draft.response].levels or ())
+        variable = self.model_frame.panel.variables[draft.response]
+        levels = len(variable.levels or (draft.resolved.values if draft.resolved else ()))
         term = [
             Parameter(
                 f"{prefix}threshold[{place}]",

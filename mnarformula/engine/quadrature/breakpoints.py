@@ -33,6 +33,10 @@ def find_kinks(factors: Factors, wanted: np.ndarray) -> np.ndarray:
             for strand in np.unique(unknowns.strand[only[alone]]):
                 own = alone & (unknowns.strand[only] == strand)
                 found += _roots(factors, term, owners[strand], rows[own], only[own])
+    for cells in owners:
+        censorable = cells.ids[continuous[cells.ids]]
+        for end in cells.submodel.to_line(np.array(cells.submodel.transform.range.censored_ends)):
+            found.append(np.array([censorable, np.full(censorable.size, end)]))
     ids, places = np.unique(np.concatenate(found, axis=1), axis=1)
     rank = np.arange(ids.size) - np.searchsorted(ids, ids)
     kinks = np.full((unknowns.size, min(rank.max(initial=-1) + 1, MOST_KINKS)), np.nan)

@@ -174,6 +174,8 @@ class _Planner:
 
     def _first_count(self, cells: Cells, generous: bool) -> np.ndarray | int:
         submodel, rows = cells.submodel, cells.rows
+        if submodel.family.ordinal:
+            return submodel.auxiliary["threshold"].size + 1
         if submodel.family.support == "levels":
             return len(self.factors.panel.variables[submodel.response].levels or (0, 1))
         if submodel.family.support == "count":
