@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from mnarformula.families.base import Aux, Default, Eta, Family, observed_sd
+from mnarformula.families.sinh_arcsinh import from_normal, to_normal
 from mnarformula.formula.refs import Values
 
 _LOG_ROOT_TAU = 0.5 * float(np.log(2 * np.pi))
@@ -94,12 +95,6 @@ class CensoredGaussian(Family):
         return {"sigma": Default("HalfStudentT", (("nu", 4.0), ("sigma", spread)), "positive", spread)}
 
 
-def _sinh_cosh(x: Values) -> tuple[Values, Values]:
-    grown = np.exp(x)
-    shrunk = 1 / grown
-    return 0.5 * (grown - shrunk), 0.5 * (grown + shrunk)
-
-
 class SinhArcsinh(CensoredGaussian):
     """Jones and Pewsey's sinh-arcsinh distribution: ``sinh(tailweight * arcsinh(z) + skew)`` for a normal z.
 
@@ -112,16 +107,10 @@ class SinhArcsinh(CensoredGaussian):
     auxiliary = ("sigma", "skew", "tailweight")
 
     def _to_normal(self, residual: Values, aux: Aux) -> tuple[Values, Values]:
-        (sinh_skew, cosh_skew), weight = _sinh_cosh(aux["skew"]), aux["tailweight"]
-        r = sinh_skew + residual * (weight * cosh_skew)
-        root, sign = np.sqrt(1 + np.square(r)), 1.0 - 2.0 * (r < 0)
-        arcsinh = sign * np.log(sign * r + root)
-        z, cosh = _sinh_cosh((arcsinh - aux["skew"]) * (1 / weight))
-        return z, np.log(cosh / root) + np.log(cosh_skew)
+        return to_normal(residual, aux["skew"], aux["tailweight"])
 
     def _from_normal(self, z: Values, aux: Aux) -> Values:
-        skew, weight = aux["skew"], aux["tailweight"]
-        return (np.sinh(weight * np.arcsinh(z) + skew) - np.sinh(skew)) / (weight * np.cosh(skew))
+        return from_normal(z, aux["skew"], aux["tailweight"])
 
     def auxiliary_defaults(self, w: np.ndarray) -> dict[str, Default]:
         """Centre the shape's priors on the normal distribution, and keep it from the limits where it stalls."""

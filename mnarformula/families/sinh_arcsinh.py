@@ -1,6 +1,6 @@
 """Errors of any skew and weight of tails: the sinh-arcsinh distribution of Jones and Pewsey (2009).
 
-Users do not fit it. It stands for the other error distributions against which a free delta is checked.
+It stands for the other error distributions against which a free delta is checked. Covariate models use its maps too.
 """
 
 from dataclasses import dataclass

@@ -52,7 +52,8 @@ def level_names(spec: Spec, submodel: SubModel) -> dict[float, Any] | None:
         return {float(code): level for code, level in enumerate(variable.levels)}
     if submodel.family.support != "levels":
         return None
-    return {float(raw): f"{raw:g}" for raw in submodel.to_raw(np.array([0.0, 1.0]))}
+    count = submodel.auxiliary["threshold"].size + 1 if submodel.family.ordinal else 2
+    return {float(raw): f"{raw:g}" for raw in submodel.to_raw(np.arange(float(count)))}
 
 
 def draw_gaps(

@@ -26,6 +26,7 @@ from mnarformula.spec.covariate_types import binary_transform, discrete_family, 
 from mnarformula.spec.definition import CovariateModel
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.interest import require_order
+from mnarformula.spec.plain_models import plain_model, plain_shape
 from mnarformula.spec.screening import ROWS_PER_COLUMN, Regression
 from mnarformula.spec.shapes import choose_shape
 from mnarformula.spec.statements import Imputation, Statements
@@ -107,9 +108,6 @@ class AutomaticModels:
         predictors: Sequence[str],
         transition: bool = False,
         like: Draft | None = None,
-        required: Sequence[str] = (),
-        optional: Sequence[str] = (),
-        shape: CovariateModel | None = None,
     ) -> Draft:
         """Draft a model of the variable `name` on `rows`, whose labels start with `prefix`.
 
@@ -121,19 +119,16 @@ class AutomaticModels:
             Whether every row has a previous wave, which it then reads too.
         like : Draft, optional
             Another model of the same variable, whose family and scale it takes.
-        required, optional : sequence of str
-            More terms: those that it must have, and those that it takes on evidence.
-        shape : CovariateModel, optional
-            The family, left side and range, if they are not to be chosen.
         """
         model_frame, constants = self.model_frame, self.interest.design.constants
         model = self.resolved.get(prefix)
-        if model is None:
+        if model is None and self.statements.definition.defaults_version == 1:
+            model = plain_model(model_frame, name, predictors, self.floors, bool(transition))
+            model = model if like is None else replace(_shape_of(like), terms=model.terms)
+        elif model is None:
             formulas = self.statements.interest
-            found = candidate_terms(model_frame, formulas, name, predictors, self.scales, transition)
-            found.required += required
-            found.optional += optional
-            model = self._choose(name, rows, found, transition, like, shape)
+            found = candidate_terms(model_frame, formulas, name, predictors, self.scales, bool(transition))
+            model = self._choose(name, rows, found, bool(transition), like)
         family, transform = self._response(name, model, rows, None) if like is None else _response_of(like)
         right, design = automatic_design(model_frame, name, rows, model.terms, constants)
         formula, sigma = f"{model.left} ~ {right}", None
@@ -169,7 +164,10 @@ class AutomaticModels:
         model = self.resolved.get(name)
         if model is None:
             bounds = self._bounds(imputation)
-            if given.family is None and isinstance(formula.left, Name):
+            is_open = given.family is None and isinstance(formula.left, Name)
+            if is_open and (plain := self._plain_shape(name)):
+                model = self._censored_at_bounds(name, replace(plain, range=Range(*bounds)))
+            elif is_open:
                 sample = _Sample(self.model_frame, name, rows, self.interest)
                 matrix = sample.keep_complete(sample.matrix(design.all_terms))
                 group = sample.finest_group([each.factor for each in design.groups])
@@ -184,6 +182,16 @@ class AutomaticModels:
         return Draft(
             name, role, text, name, transform, family, rows, design, absorbing=absorbing, resolved=model
         )
+
+    def _plain_shape(self, name: str) -> CovariateModel | None:
+        """Keep to the variable's type if `priors` names its coefficients, whose units a shape would change."""
+        definition = self.statements.definition
+        taken = {text for term in self.interest.design.terms for text in (term.name, *term.labels)}
+        own = [key for key in definition.priors if key.startswith(f"{name}_") and key not in taken]
+        shaped = any(each in key for key in own for each in ("_skew", "_tailweight", "_threshold", "_sigma_"))
+        if definition.defaults_version > 1 and (shaped or not own):
+            return None
+        return plain_shape(name, self.model_frame.panel.variables[name], self.floors.get(name))
 
     def _bounds(self, imputation: Imputation) -> tuple[float, float]:
         name, variable = imputation.name, self.model_frame.panel.variables[imputation.name]
@@ -252,7 +260,7 @@ class AutomaticModels:
             if not transform.increasing:
                 limits = np.where(np.isinf(limits), -limits, limits)[::-1]
             family = replace(family, limits=(float(limits[0]), float(limits[1])))
-        self.scales.setdefault(name, _as_predictor(model))
+        self.scales.setdefault(name, model.as_predictor)
         return family, replace(transform, range=model.range)
 
     def _choose(
@@ -262,7 +270,6 @@ class AutomaticModels:
         found: Candidates,
         transition: bool,
         like: Draft | None,
-        shape: CovariateModel | None,
     ) -> CovariateModel:
         """Choose the shape with every likely term in the regression, and then the terms on that scale."""
         sample, text = _Sample(self.model_frame, name, rows, self.interest), name_node(name).text
@@ -274,6 +281,7 @@ class AutomaticModels:
         optional = [each for each in dict.fromkeys([*found.optional, *possible]) if each not in required]
 
         matrix = sample.keep_complete(sample.columns([f"lag({text})"] * transition + required))
+        shape = self._plain_shape(name) if like is None else None
         if like is None:
             if transition:
                 matrix = np.column_stack([matrix, _normal_scores(sample.columns([f"lag({text})"]))])
@@ -287,10 +295,9 @@ class AutomaticModels:
         else:
             blocks = {each: sample.columns([each]) for each in optional}
             family, transform = _response_of(like)
-            plain = transform.is_identity or family.support == "levels"
-            model = CovariateModel(family.name, text if plain else transform.text)
+            model = _shape_of(like)
         if transition:
-            required.insert(0, f"lag({_as_predictor(model)})")
+            required.insert(0, f"lag({model.as_predictor})")
         if family.support == "count":
             required = [self._tamed(each) for each in required]
         if family.has_trials or sample.rows.size < 3 * ROWS_PER_COLUMN or np.ptp(sample.values) == 0:
@@ -311,9 +318,9 @@ class AutomaticModels:
         kept += [each for each in groups if each not in kept and _is_needed(sample, each, ungrouped, y)]
         if transition and Group((self.model_frame.ledger.id or "",)) in kept:
             # A person's effect is tied to their first value (Wooldridge's initial conditions).
-            terms.insert(1, f"first({_as_predictor(model)})")
+            terms.insert(1, f"first({model.as_predictor})")
         sigma_terms: list[str] = []
-        if "sigma" in family.auxiliary and like is None:
+        if "sigma" in family.auxiliary and like is None and shape is None:
             line = family.line.forward(transform.forward(sample.values))
             squares = screening.fit_normal(regression, line[:, None], side).squares[:, 0]
             sigma_terms = self._sigma_terms(sample, found, terms, np.sqrt(squares))
@@ -369,15 +376,13 @@ class AutomaticModels:
         return [*partners, *screening.select(Regression.on(matrix), sizes, blocks)]
 
 
+def _shape_of(draft: Draft) -> CovariateModel:
+    plain = draft.transform.is_identity or draft.family.support == "levels"
+    return CovariateModel(draft.family.name, name_node(draft.response).text if plain else draft.transform.text)
+
+
 def _response_of(draft: Draft) -> tuple[Family, Transform]:
     return draft.family, draft.transform
-
-
-def _as_predictor(model: CovariateModel) -> str:
-    """Write a variable on the scale of its model's linear predictor."""
-    if model.family in ("poisson", "negativebinomial"):
-        return f"log1p({model.left})"
-    return f"log({model.left})" if model.family in ("lognormal", "gamma") else model.left
 
 
 def _normal_scores(matrix: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from mnarformula.formula.steps import MOST_DECIMALS, Affine
 from mnarformula.formula.terms import level_label
 
 # With fewer observed values than this, a continuous column may have ties by accident.
-_ENOUGH_TO_TELL = 10
+ENOUGH_TO_TELL = 10
 # A scale from 0 to 10. Each value costs a parameter, and a term in the sum over each gap.
 _LONGEST_SCALE = 11
 # A count reaches at least this far, unlike most ratings; beyond the greater mean it is nearly continuous.
@@ -25,14 +25,19 @@ def observed_values(variable: Variable) -> np.ndarray:
     return variable.values[~np.isnan(variable.values)]
 
 
+def factor_family(variable: Variable) -> str:
+    """Name the family of a variable that has levels."""
+    family = "cumulative" if variable.ordered else "categorical"
+    return "bernoulli" if len(variable.levels or ()) <= 2 else family
+
+
 def discrete_family(variable: Variable, bounded: bool) -> str | None:
     """Name the family of a factor, a short scale or a count (unless it is `bounded`); None for the rest."""
     if variable.levels is not None:
-        family = "cumulative" if variable.ordered else "categorical"
-        return "bernoulli" if len(variable.levels) <= 2 else family
+        return factor_family(variable)
     seen = observed_values(variable)
     distinct = np.unique(seen)
-    tied = seen.size >= max(_ENOUGH_TO_TELL, 2 * distinct.size)
+    tied = seen.size >= max(ENOUGH_TO_TELL, 2 * distinct.size)
     if np.isin(distinct, (0, 1)).all() or (distinct.size == 2 and tied):
         return "bernoulli"
     if not bounded and _is_plainly_a_count(seen):
@@ -74,7 +79,7 @@ def recording_step(seen: np.ndarray) -> float:
         whole = np.rint(scaled)
         if np.abs(whole).max() < 2**53 and np.allclose(scaled, whole, rtol=2e-7, atol=0):
             # A few values can all be even by accident.
-            common = np.gcd.reduce((whole - whole[0]).astype(np.int64)) if seen.size >= _ENOUGH_TO_TELL else 1
+            common = np.gcd.reduce((whole - whole[0]).astype(np.int64)) if seen.size >= ENOUGH_TO_TELL else 1
             return float(common) / 10**decimals
     return 0.0
 

@@ -95,6 +95,13 @@ class CovariateModel:
     values: tuple[float, ...] = ()
     range: Range = field(default_factory=Range)
 
+    @property
+    def as_predictor(self) -> str:
+        """The variable as formula text, on the scale of this model's linear predictor."""
+        if self.family in ("poisson", "negativebinomial"):
+            return f"log1p({self.left})"
+        return f"log({self.left})" if self.family in ("lognormal", "gamma") else self.left
+
 
 @dataclass(frozen=True)
 class PatternMixture:
@@ -226,7 +233,7 @@ class Definition:
         interest that they belong to. Only a complete-case model has any.
     covariate_models : mapping of str to CovariateModel
         Models to use instead of choosing them from `data`, in order, by the prefix of their labels. Only a
-        saved model has any.
+        saved model, or one whose priors alone were updated, has any.
     defaults_version : int
         The version of the file format whose defaults fill in what the arguments leave open. Only a model
         from a version 1 file has 1.

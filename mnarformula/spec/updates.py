@@ -45,8 +45,8 @@ def updated(built: Built, parent: Definition, changes: Mapping[str, Any]) -> tup
         fields.setdefault("link", None)
     if "data" in fields:
         fields["constants"] = {}
-    if changes.keys() - {"priors"}:
-        fields["covariate_models"] = {}
+    # New priors are for the labels that the model has now.
+    fields["covariate_models"] = {} if changes.keys() - {"priors"} else built.covariate_models
     return replace(parent, **fields), Inherited(set(kept), "impute" not in changes, "fill" not in changes)
 
 
