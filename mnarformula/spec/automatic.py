@@ -378,7 +378,9 @@ class AutomaticModels:
 
 def _shape_of(draft: Draft) -> CovariateModel:
     plain = draft.transform.is_identity or draft.family.support == "levels"
-    return CovariateModel(draft.family.name, name_node(draft.response).text if plain else draft.transform.text)
+    return CovariateModel(
+        draft.family.name, name_node(draft.response).text if plain else draft.transform.text
+    )
 
 
 def _response_of(draft: Draft) -> tuple[Family, Transform]:

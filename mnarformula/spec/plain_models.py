@@ -57,5 +57,7 @@ def plain_model(
     terms = [f"lag({term(name)})"] if transition else []
     for other in predictors:
         if len(variables[other].levels or ()) <= MOST_LEVELS:
-            terms.append(f"first({term(other)})" if other in model_frame.ledger.first_wave_only else term(other))
+            terms.append(
+                f"first({term(other)})" if other in model_frame.ledger.first_wave_only else term(other)
+            )
     return replace(plain_shape(name, variables[name], floors.get(name)), terms=tuple(terms))

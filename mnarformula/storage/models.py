@@ -36,6 +36,7 @@ def model_record(model: Model) -> dict[str, Any]:
         return frame_record(kept)
 
     arguments = vars(definition) | {
+        "covariate_models": dict(model.built.covariate_models),
         "data": used(definition.data),
         "extra_data": used(definition.extra_data),
         "impute": tuple(replace(each, extra_data=used(each.extra_data)) for each in definition.impute),
