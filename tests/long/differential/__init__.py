@@ -2,7 +2,7 @@
 
 ``python -m tests.long.differential --help`` describes the command. To look into one seed::
 
-    from tests.long.differential.comparison import compare, model_and_reference
-    model, reference = model_and_reference(17, cache="some/folder")
-    compare(model.fit(), reference)
+    case = generator.draw_case(17)
+    fit = comparison.model_of(case).fit()
+    comparison.compare(fit, cache.reference_of(case, "some/folder"))
 """

@@ -1,25 +1,29 @@
 """Compare the default fit with a slow, independent reference, on the random models of some seeds.
 
-Each line gives the worst error in a mean (in posterior SDs) and in an SD, beyond twice the reference's standard
-error. A positive parameter is compared on the log scale if its tails are lighter there. The exit status is 1 if a
-fit is off without a warning, fails, or if too many warn.
+Each line gives a seed's verdict, the fit's CPU time, and the largest differences in a mean (in posterior SDs) and
+in an SD. Below it come any warnings, and the parameters that are off. The exit status is 1 if a fit is off without
+a warning, if one fails, or if too many warn.
 """
 
 import argparse
+import json
 import multiprocessing
 import queue
 import signal
 import sys
+import textwrap
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
 import numpy as np
 
 from tests.long.differential.cache import reference_of
 from tests.long.differential.generator import draw_case
+from tests.long.differential.smc import EFFORTS
 
 MOST_WARNED = 0.03
 
@@ -30,51 +34,60 @@ class Outcome:
 
     seed: int
     verdict: str
-    details: str
-    seconds: float = 0.0
-    doubt: float = 0.0
+    seconds: float
+    headline: str = ""
+    details: str = ""
+    clear: bool = True
 
     def __str__(self):
-        doubt = (
-            f" | REFERENCE NOT TRUSTED (errors {self.doubt:.1f} times its limit)" if self.doubt > 1 else ""
-        )
-        description = draw_case(self.seed).description
-        return f"{self.seed:4} {self.verdict:6} {self.seconds:5.1f}s {self.details}{doubt} | {description}"
+        line = f"{self.seed:4} {self.verdict:6} {self.seconds:5.1f}s {self.headline}"
+        line += f"{'' if self.clear else ' IN DOUBT'} | {draw_case(self.seed).description}"
+        return f"{line}\n{textwrap.indent(self.details, ' ' * 8)}".rstrip()
 
 
 def run_seed(seed, options):
     case, started = draw_case(seed), time.process_time()
-    reference = reference_of(case, options.cache)
     if options.reference_only:
-        return Outcome(seed, "cached", "", time.process_time() - started, reference.doubt)
-    from tests.long.differential.comparison import agrees, compare, model_of  # only workers need the package
+        reference_of(case, options.cache)
+        return Outcome(seed, "cached", time.process_time() - started)
+    from tests.long.differential import comparison  # only workers that fit need the package
 
     started = time.process_time()
     # The signal ends this process, which is the only way to stop compiled code.
     signal.setitimer(signal.ITIMER_PROF, options.limit)
     try:
-        model = model_of(case)
+        model = comparison.model_of(case)
         with warnings.catch_warnings(record=True, action="always") as caught:
             fit = model.fit(random_seed=seed, cores=1, progressbar=False, integrate=options.integrate)
         seconds = time.process_time() - started
-        table = compare(fit, reference)
-    except Exception as error:
-        return Outcome(seed, "FAILED", repr(error), time.process_time() - started, reference.doubt)
-    finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
+        # Warnings about the data or the model do not say that the draws are wrong, so they excuse nothing.
+        warned = bool(fit.posterior.problems)
+        most_effort = 0 if warned else options.effort
+        table, effort, clear = comparison.compare_until_clear(fit, case, options.cache, most_effort)
+    except Exception as error:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        return Outcome(seed, "FAILED", time.process_time() - started, repr(error))
     mean, sd = (table.iloc[np.argmax(table[name].abs().to_numpy())] for name in ("mean_off", "sd_off"))
-    details = (
-        f"{fit.posterior.method:10} mean {mean.mean_off:+.2f} ({mean.name}) sd {sd.sd_off:+.0%} ({sd.name})"
-    )
-    for message in dict.fromkeys(f"{each.category.__name__}: {each.message}" for each in caught):
-        details += f" | {' '.join(message.split())[:160]}"
-    verdict = "warned" if fit.posterior.problems else "ok" if agrees(table) else "OFF"
-    return Outcome(seed, verdict, details, seconds, reference.doubt)
+    headline = f"{fit.posterior.method:10} mean {mean.mean_off:+.2f} ({mean.name})"
+    headline += f" sd {sd.sd_off:+.0%} ({sd.name}) effort {effort}"
+    details = list(dict.fromkeys(f"{each.category.__name__}: {each.message}" for each in caught))
+    shown = table if options.tables else table[comparison.off(table, 0)]
+    if len(shown):
+        details.append(shown.to_string(float_format="{:.3g}".format))
+    verdict = "warned" if warned else "OFF" if comparison.off(table).any() else "ok"
+    return Outcome(seed, verdict, seconds, headline, "\n".join(details), clear or warned)
+
+
+def finished(path):
+    """Give the outcomes in a file of results, by seed."""
+    lines = path.read_text().splitlines() if path and path.exists() else []
+    return {record["seed"]: Outcome(**record) for record in map(json.loads, lines)}
 
 
 def run(seeds, options):
     """Run the seeds, printing each as it ends. A worker that dies takes only its own seed with it."""
-    idle = queue.SimpleQueue()
+    idle, done = queue.SimpleQueue(), finished(options.results)
 
     def new_worker():
         return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
@@ -82,15 +95,20 @@ def run(seeds, options):
     def attempt(seed):
         from tests.long.differential.__main__ import run_seed  # under a name that a worker can import
 
+        if seed in done:
+            return done[seed]
         worker = idle.get()
         try:
             outcome = worker.submit(run_seed, seed, options).result()
         except BrokenProcessPool:
-            outcome = Outcome(seed, "FAILED", "crashed, or passed the time limit", options.limit)
+            outcome = Outcome(seed, "FAILED", options.limit, "crashed, or passed the time limit")
             worker = new_worker()
         finally:
             idle.put(worker)
         print(outcome, flush=True)
+        if options.results and not options.reference_only:
+            with options.results.open("a") as file:
+                file.write(json.dumps(asdict(outcome)) + "\n")
         return outcome
 
     for _ in range(options.processes):
@@ -107,7 +125,7 @@ def report(outcomes):
     found = {
         name: [each.seed for each in outcomes if each.verdict == name] for name in ("OFF", "warned", "FAILED")
     }
-    doubted = [each.seed for each in outcomes if each.doubt > 1]
+    doubted = [each.seed for each in outcomes if not each.clear]
     seconds, share = [each.seconds for each in outcomes], len(found["warned"]) / len(outcomes)
     print(
         f"\n{len(outcomes)} models; CPU seconds: median {np.median(seconds):.1f}, mean {np.mean(seconds):.1f}"
@@ -115,7 +133,7 @@ def report(outcomes):
     print(f"Off without a warning: {len(found['OFF'])} {found['OFF']}")
     print(f"Warned: {share:.1%} {found['warned']}")
     print(f"Failed: {len(found['FAILED'])} {found['FAILED']}")
-    print(f"Compared with a reference that is less precise than wanted: {len(doubted)} {doubted}")
+    print(f"Still in doubt with the largest reference tried: {len(doubted)} {doubted}")
     return not found["OFF"] and not found["FAILED"] and share < MOST_WARNED
 
 
@@ -131,6 +149,12 @@ def main(arguments=None):
     )
     parser.add_argument(
         "--cache", help="a folder in which to keep references, so that a rerun costs only the fits"
+    )
+    parser.add_argument("--results", type=Path, help="a file of outcomes, from which a stopped run resumes")
+    parser.add_argument("--tables", action="store_true", help="print every parameter")
+    efforts = range(len(EFFORTS))
+    parser.add_argument(
+        "--effort", type=int, choices=efforts, default=efforts[-1], help="the largest reference to try"
     )
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument(

@@ -22,22 +22,22 @@ def _sampler_code():
     return "".join(map(ast.dump, trees))
 
 
-def reference_of(case, folder=None):
-    """Give a case's reference, from `folder` if it is there."""
+def reference_of(case, folder=None, effort=0):
+    """Give a case's reference at one of `smc.EFFORTS`, from `folder` if it is there."""
     target = target_of(case)
     if folder is None:
-        return smc.sample(target)
+        return smc.sample(target, effort)
     contents = [
         _sampler_code(),
         target.labels,
         target.uncentre.tolist(),
         *(each.tolist() for each in target.tables),
     ]
-    path = Path(folder) / f"{hashlib.sha256(repr(contents).encode()).hexdigest()[:24]}.npz"
+    path = Path(folder) / f"{hashlib.sha256(repr(contents).encode()).hexdigest()[:24]}-{effort}.npz"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.npz")
-        np.savez(partial, **vars(smc.sample(target)))
+        np.savez(partial, **vars(smc.sample(target, effort)))
         partial.replace(path)
     with np.load(path) as stored:
         return smc.Reference(**stored)

@@ -145,6 +145,8 @@ class Case:
         In a panel, each person (``id``) has this many consecutive rows (``week``); otherwise 0.
     person_level : set of str
         The variables that a panel holds once a person.
+    dirty : tuple of int
+        The rows that were spoilt. They change no posterior, but tell the reference where to look for a mode.
     """
 
     variables: dict
@@ -152,6 +154,7 @@ class Case:
     priors: dict = field(default_factory=dict)
     waves: int = 0
     person_level: set = field(default_factory=set)
+    dirty: tuple = ()
     description: str = ""
 
     @property

@@ -8,10 +8,13 @@ import pandas as pd
 
 import mnarformula as mf
 from tests.long.differential.cache import reference_of
-from tests.long.differential.generator import draw_case
+from tests.long.differential.smc import EFFORTS
 
 MEAN_TOLERANCE, SD_TOLERANCE = 0.2, 0.12  # in posterior SDs, and as a share of the SD
 STANDARD_ERRORS = 2  # how many of the reference's are its own error
+DECISIVE = 4  # standard errors beyond a tolerance, at which more particles would change no verdict
+MOST_EFFORT = len(EFFORTS) - 1
+MOST_DRIFT = 0.25  # SDs between the halves of a reference's run; more means that it had not settled
 
 
 def model_of(case):
@@ -41,16 +44,11 @@ def model_of(case):
         )
 
 
-def model_and_reference(seed, cache=None):
-    """Give a seed's `Model` and `Reference`; `cache` is the folder of references."""
-    case = draw_case(seed)
-    return model_of(case), reference_of(case, cache)
-
-
 def compare(fit, reference):
-    """Set a fit beside the reference, one row a parameter.
+    """Set a fit beside a reference, one row a parameter.
 
-    ``mean_off`` (in SDs) and ``sd_off`` (relative) are signed, and are what lies beyond the reference's own error.
+    ``mean_off`` (in SDs) and ``sd_off`` (relative) are the signed differences. ``mean_error`` and ``sd_error`` are
+    the reference's standard errors, in the same units.
     """
     labels = reference.labels.tolist()
     if unmatched := set(labels) ^ set(fit.summary().index):
@@ -58,17 +56,15 @@ def compare(fit, reference):
     draws = fit.draws()[labels].to_numpy(copy=True)
     draws[:, reference.logged] = np.log(draws[:, reference.logged])
     mean, sd = draws.mean(axis=0), draws.std(axis=0)
-
-    def beyond(difference, error):
-        return np.sign(difference) * np.maximum(np.abs(difference) - STANDARD_ERRORS * error, 0)
-
     columns = {
         "mean": mean,
-        "reference_mean": reference.mean,
         "sd": sd,
+        "reference_mean": reference.mean,
         "reference_sd": reference.sd,
-        "mean_off": beyond((mean - reference.mean) / reference.sd, reference.mean_error),
-        "sd_off": beyond(sd / reference.sd - 1, reference.sd_error),
+        "mean_off": (mean - reference.mean) / reference.sd,
+        "mean_error": reference.mean_error,
+        "sd_off": sd / reference.sd - 1,
+        "sd_error": reference.sd_error,
     }
     names = [
         f"log {label}" if logged else label for label, logged in zip(labels, reference.logged, strict=True)
@@ -76,6 +72,26 @@ def compare(fit, reference):
     return pd.DataFrame(columns, index=names)
 
 
-def agrees(table):
-    """Say whether a table from `compare` is within the tolerances; a NaN is not."""
-    return bool(((table.mean_off.abs() <= MEAN_TOLERANCE) & (table.sd_off.abs() <= SD_TOLERANCE)).all())
+def off(table, standard_errors=STANDARD_ERRORS):
+    """Mark the parameters that miss a tolerance by more than some of the reference's errors. A NaN is off."""
+    return ~(
+        (table.mean_off.abs() <= MEAN_TOLERANCE + standard_errors * table.mean_error)
+        & (table.sd_off.abs() <= SD_TOLERANCE + standard_errors * table.sd_error)
+    )
+
+
+def compare_until_clear(fit, case, cache=None, most_effort=MOST_EFFORT):
+    """Compare with ever larger references, and give the last table, its effort, and whether it is clear.
+
+    Agreement is clear if every difference is a standard error inside its tolerance, so an imprecise reference
+    cannot excuse a fit. A miss is never clear from the smallest reference, which may itself have lost a mode.
+    """
+    for effort in range(most_effort + 1):
+        reference = reference_of(case, cache, effort)
+        table = compare(fit, reference)
+        agrees = not off(table, -1).any()
+        misses = effort > 0 and off(table, DECISIVE).any()
+        clear = bool((agrees or misses) and reference.drift.max() <= MOST_DRIFT)
+        if clear:
+            break
+    return table, effort, clear

@@ -63,7 +63,9 @@ class _Simulation:
         self.lay_out()
         self.draw_covariates()
         self.draw_response()
+        clean = np.array([self.variables["x"], self.variables["y"]])
         self.add_dirt()
+        dirty = np.flatnonzero((clean != [self.variables["x"], self.variables["y"]]).any(axis=0))
         self.hide_response()
         self.hide_covariates()
         if not self.usable():
@@ -72,7 +74,7 @@ class _Simulation:
         interest = SubModel("interest", "y", self.family, self.columns, rows, self.groups, self.residuals)
         interest.probit = self.family == "bernoulli" and self.chance(0.2)
         submodels = [*self.covariate_models, interest, *self.missingness_models]
-        case = Case(self.variables, submodels, {}, self.waves, self.person_level)
+        case = Case(self.variables, submodels, {}, self.waves, self.person_level, tuple(dirty))
         case.priors = weak_priors(case) | self.fixed
         case.description = "; ".join([f"{self.family} n={self.size} {interest.formula}", *self.notes])
         return case

@@ -33,7 +33,7 @@ def _record(integers, reals="", slots=""):
 
 TERM = _record("", "weight", "a b c")
 ROW = _record("family node", "value trials", "start middle end response constants")
-FACTOR = _record("summed", slots="start end")
+FACTOR = _record("summed dirty", "power", "start end")
 NODE = _record("companions levels row start end pins_start pins_end", "knot mean", "slot")
 PRIOR = _record("kind", "first second")
 DISTRIBUTION = _record("family scale shape constants")
@@ -234,7 +234,7 @@ def log_density(tables, state, start, end, beta, residuals, mode):
                     summed = joint
                 elif joint > -math.inf:
                     summed += softplus(joint - summed)
-            total += beta * summed
+            total += beta * factor.power * summed
             continue
         row = rows[lists[factor.start]]
         eta = linear(terms, state, row.start, row.middle)
@@ -254,7 +254,7 @@ def log_density(tables, state, start, end, beta, residuals, mode):
             elif node.levels == UNBOUNDED_COUNT:
                 total -= (1 - beta) * state[node.slot] / node.mean
         if beta > 0:
-            total += beta * row_density(row, terms, state, eta)
+            total += beta * factor.power * row_density(row, terms, state, eta)
     return total
 
 

@@ -8,13 +8,10 @@ from scipy import special, stats
 from tests.long.differential import kernel
 
 REPLICATES = 6
-# Particles in a replicate, sweeps at each temperature, and sweeps at the posterior. Each is tried in turn.
+# Particles in a replicate, sweeps at each temperature, and sweeps at the posterior.
 EFFORTS = ((48, 2, 24), (160, 3, 48), (480, 5, 80))
 KEPT_ESS = 0.6  # the share of the particles' effective size that a rise in temperature keeps
 ACCEPTANCE = 0.25  # about the best for a random walk
-# A trusted reference has standard errors of at most about a quarter of the errors that it must detect.
-TRUSTED_MEAN_ERROR, TRUSTED_SD_ERROR = 0.05, 0.035
-TRUSTED_DRIFT = 0.2  # SDs between the halves of the run; more means that the particles had not settled
 KEPT_DRAWS = 4000
 
 
@@ -24,7 +21,8 @@ class Reference:
 
     A positive parameter is summarised by its log (`logged`) if that has the lighter tails, since an SD that a
     far tail dominates cannot be measured to a few per cent. `mean_error` and `drift` are in SDs, and `sd_error`
-    is relative. `draws` (draws by labels) is a sample on the parameters' own scales, for looking at.
+    is relative; `drift` is the change in a mean between the halves of the run. `draws` (draws by labels) is a
+    sample on the parameters' own scales, for looking at.
     """
 
     labels: np.ndarray
@@ -36,26 +34,13 @@ class Reference:
     drift: np.ndarray
     draws: np.ndarray
 
-    @property
-    def doubt(self):
-        """The largest error, as a multiple of what is trusted."""
-        errors = (
-            self.mean_error / TRUSTED_MEAN_ERROR,
-            self.sd_error / TRUSTED_SD_ERROR,
-            self.drift / TRUSTED_DRIFT,
-        )
-        return float(np.max(errors))
-
-    @property
-    def trusted(self):
-        return self.doubt <= 1
-
 
 class Population:
     """One replicate's particles."""
 
     def __init__(self, target, particles, rng):
-        self.tables, self.rng = target.tables, rng
+        self.tables = target.tables._replace(factors=target.tables.factors.copy())
+        self.rng, self.log_evidence = rng, 0.0
         self.work = np.zeros((4, max(target.size, 2 * kernel.MOST_PINS + 1)))
         moves = self.tables.moves
         self.steps = 1.2 / np.sqrt(moves["slots_end"] - moves["slots_start"])
@@ -95,23 +80,50 @@ class Population:
         if adapt:
             self.steps = np.minimum(self.steps * np.exp(1.5 * (acceptances - ACCEPTANCE)), 1.5)
 
-    def temper(self, sweeps):
-        beta, count = 0.0, len(self.states)
+    def _log_ratios(self):
+        ratios = np.zeros(len(self.states))
+        kernel.log_ratios(self.tables, self.states, self.work, ratios)
+        return ratios
+
+    def _give_dirt(self, power):
+        factors = self.tables.factors
+        factors["power"] = np.where(factors["dirty"], power, 1.0)
+
+    def _rise(self, level, ratios):
+        """Raise an exponent from `level` towards 1, given the log target's slope in it, and resample."""
+        count = len(self.states)
+        ratios = np.where(np.isfinite(ratios), ratios, -np.inf)
+        # Candidate rises around the one that takes a typical particle's weight to 1 / e.
+        typical = max(ratios.max() - np.median(ratios[np.isfinite(ratios)]), 1e-9)
+        rises = np.minimum(np.geomspace(0.05, 20, 40) / typical, 1 - level)
+        weights = special.softmax(np.outer(rises, ratios), axis=1)
+        chosen = max(np.count_nonzero(1 / np.square(weights).sum(axis=1) >= KEPT_ESS * count) - 1, 0)
+        self.log_evidence += special.logsumexp(rises[chosen] * ratios) - np.log(count)
+        positions = (np.arange(count) + self.rng.random()) / count
+        self.states = self.states[np.searchsorted(np.cumsum(weights[chosen])[:-1], positions)]
+        return 1.0 if rises[chosen] == 1 - level else level + rises[chosen]
+
+    def temper(self, sweeps, dirt_last=False):
+        """Go from the prior to the posterior; if `dirt_last`, by way of the posterior of the clean rows."""
+        beta, power = 0.0, 0.0 if dirt_last else 1.0
+        self._give_dirt(power)
         while beta < 1:
-            ratios = np.zeros(count)
-            kernel.log_ratios(self.tables, self.states, self.work, ratios)
-            ratios = np.where(np.isfinite(ratios), ratios, -np.inf)
-            ratios -= ratios.max()
-            # Candidate rises around the one that takes a typical particle's weight to 1 / e.
-            typical = max(-np.median(ratios[np.isfinite(ratios)]), 1e-9)
-            rises = np.minimum(np.geomspace(0.05, 20, 40) / typical, 1 - beta)
-            weights = special.softmax(np.outer(rises, ratios), axis=1)
-            chosen = max(np.count_nonzero(1 / np.square(weights).sum(axis=1) >= KEPT_ESS * count) - 1, 0)
-            beta = 1.0 if rises[chosen] == 1 - beta else beta + rises[chosen]
-            positions = (np.arange(count) + self.rng.random()) / count
-            self.states = self.states[np.searchsorted(np.cumsum(weights[chosen])[:-1], positions)]
+            beta = self._rise(beta, self._log_ratios())
             for _ in range(sweeps):
                 self.sweep(beta, adapt=True)
+        while power < 1:
+            self._give_dirt(0.0)
+            clean = self._log_ratios()
+            self._give_dirt(1.0)
+            power = self._rise(power, self._log_ratios() - clean)
+            self._give_dirt(power)
+            for _ in range(sweeps):
+                self.sweep(1.0, adapt=True)
+
+    def merge(self, other):
+        """Take particles from another population of the same posterior, in proportion to its evidence."""
+        taken = self.rng.random(len(self.states)) < special.expit(other.log_evidence - self.log_evidence)
+        self.states[taken] = other.states[taken]
 
     def run(self, sweeps, adapt=False):
         """Give the parameters' coordinates at the posterior, as sweeps by particles by labels."""
@@ -122,24 +134,22 @@ class Population:
         return np.array(draws)
 
 
-def sample(target, efforts=EFFORTS, seed=0):
-    """Run with more and more effort until the result can be trusted, or there is no more to try."""
-    rng = np.random.default_rng(seed)
-    for particles, sweeps, length in efforts:
-        populations = [Population(target, particles, each) for each in rng.spawn(REPLICATES)]
-        for population in populations:
-            population.temper(sweeps)
-            population.run(length // 4, adapt=True)
-        draws = np.array([population.run(length) for population in populations])
-        reference = _summarise(target, draws, rng)
-        if (
-            1 < reference.doubt < 2.5
-        ):  # near enough that running on may do, which is cheaper than starting again
-            more = np.array([population.run(3 * length) for population in populations])
-            reference = _summarise(target, np.concatenate([draws[:, length // 2 :], more], axis=1), rng)
-        if reference.trusted:
-            break
-    return reference
+def sample(target, effort=0, seed=0):
+    """Run the replicates, with the numbers of particles and sweeps in ``EFFORTS[effort]``."""
+    rng = np.random.default_rng([seed, effort])
+    particles, sweeps, length = EFFORTS[effort]
+    draws = []
+    for own_rng in rng.spawn(REPLICATES):
+        population = Population(target, particles, own_rng)
+        population.temper(sweeps)
+        if target.tables.factors["dirty"].any():
+            # Tempering all rows at once can pass by a narrow mode that treats the dirt as outliers.
+            other = Population(target, particles, own_rng)
+            other.temper(sweeps, dirt_last=True)
+            population.merge(other)
+        population.run(length // 4, adapt=True)
+        draws.append(population.run(length))
+    return _summarise(target, np.array(draws), rng)
 
 
 def _summarise(target, coordinates, rng):

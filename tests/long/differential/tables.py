@@ -59,6 +59,7 @@ class Row:
     response: float | Node
     constants: int = 0
     trials: float = 1.0
+    dirty: bool = False  # whether heavy tails could explain it away, in a mode of their own
 
     @property
     def node(self):
@@ -269,8 +270,9 @@ class _Builder:
             self.distribution(family, shape=constants)
         elif scale or shape:
             constants = self.distribution(family, scale, shape)
-        for response, count, *each in zip(responses, trials, *forms, strict=True):
-            self.rows.append(Row(submodel.response, family, each, response, constants, count))
+        for row, response, count, *each in zip(submodel.rows, responses, trials, *forms, strict=True):
+            dirty = family == kernel.STUDENT and row in self.case.dirty and not isinstance(response, Node)
+            self.rows.append(Row(submodel.response, family, each, response, constants, count, dirty))
 
     def needed_rows(self):
         """Leave out each node that nothing observed depends on, since it integrates to 1."""
@@ -307,7 +309,10 @@ class _Builder:
         members = [[number] for number in range(len(rows)) if number not in taken] + list(summed.values())
         factor_of = {number: factor for factor, each in enumerate(members) for number in each}
         factors = [
-            listed(each) | {"summed": owners.index(each[0]) if each[0] in summed else -1} for each in members
+            listed(each)
+            | {"summed": owners.index(each[0]) if each[0] in summed else -1}
+            | {"dirty": any(rows[number].dirty for number in each), "power": 1.0}
+            for each in members
         ]
 
         def factors_of(numbers):
