@@ -7,8 +7,8 @@ import numpy as np
 from mnarformula.errors import MnarError
 from mnarformula.families.base import Family
 from mnarformula.formula.refs import Lookup
-from mnarformula.spec.columns import Columns
-from mnarformula.spec.standardise import discrete_columns, outlying_rows, standardise
+from mnarformula.spec.columns import Columns, moments
+from mnarformula.spec.standardise import discrete_columns, outlying_rows, standardise, without_outliers
 from mnarformula.spec.types import CovariancePrior, Distribution, Parameter
 
 # Prior SDs, in units of `Scale.spread` and per SD of a column.
@@ -99,8 +99,10 @@ def threshold_prior(grouped: bool) -> Distribution:
 
 
 def _typical_change(columns: Columns) -> np.ndarray:
-    """Give each column's SD; for one that does not vary, its size."""
-    return np.where(columns.sd > 0, columns.sd, np.where(columns.mean != 0, np.abs(columns.mean), 1.0))
+    """Give each column's SD, wild numbers aside; for one that does not vary, its size."""
+    sd = moments(without_outliers(columns.matrix))[1]
+    sd = np.where(sd > 0, sd, columns.sd)  # A group effect has a rough SD, but no values.
+    return np.where(sd > 0, sd, np.where(columns.mean != 0, np.abs(columns.mean), 1.0))
 
 
 def coefficient_defaults(
@@ -169,7 +171,7 @@ def group_covariance_default(columns: Columns, lookup: Lookup, scale: Scale) -> 
     # With cell means, the first gives way to their sum, so that (0 + g|id) has the directions of (g|id).
     recoding = np.eye(discrete.size)
     recoding[:, np.flatnonzero(columns.cell_means)[:1]] = columns.cell_means[:, None]
-    design = standardise(columns.matrix @ recoding, discrete)
+    design = standardise(without_outliers(columns.matrix) @ recoding, discrete)
     if design.redundant.any():
         return None
     return CovariancePrior(scale.group * scale.spread * recoding @ design.basis)

@@ -38,11 +38,22 @@ def outlying_rows(terms: Sequence[Term], lookup: Lookup, size: int) -> np.ndarra
     """Mark the rows with a wild number, such as a slip of units, which must not narrow a slope's prior."""
     outlying = np.zeros(size, dtype=bool)
     for values in (values for term in terms for values in _numbers(term, lookup)):
-        seen = values[np.isfinite(values)]
-        low, high = np.quantile(seen, [0.1, 0.9]) if seen.size else (0.0, 0.0)
-        if high > low:
-            outlying |= np.maximum(low - values, values - high) > _OUTLYING * (high - low)
+        outlying |= _is_outlying(values, values[np.isfinite(values)])
     return outlying
+
+
+def without_outliers(matrix: np.ndarray) -> np.ndarray:
+    """Put NaN in place of each column's wild numbers."""
+    kept = matrix.copy()
+    for column in kept.T:
+        # A product with a factor is 0 on the other levels' rows, which says nothing about its usual size.
+        column[_is_outlying(column, column[np.isfinite(column) & (column != 0)]) & (column != 0)] = np.nan
+    return kept
+
+
+def _is_outlying(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    low, high = np.quantile(seen, [0.1, 0.9]) if seen.size else (0.0, 0.0)
+    return (np.maximum(low - values, values - high) > _OUTLYING * (high - low)) & (high > low)
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,7 +30,7 @@ def trial(visits, patients, structure, rho, seed=0):
 
 def width_ratios(outcomes, arm, draws=4000, priors=None):
     """Give our 95% interval's width over the exact one's, for the effect at the last visit and for its change."""
-    patients, visits = outcomes.shape
+    visits = outcomes.shape[1]
     patient, visit = np.divmod(np.arange(outcomes.size), visits)
     data = pd.DataFrame({"y": outcomes.ravel(), "id": patient, "visit": visit, "arm": arm[patient]})
     model = mf.Model(

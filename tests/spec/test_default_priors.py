@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import mnarformula as mf
 from mnarformula.engine.likelihood.coordinates import Coordinates, draw_prior
@@ -140,6 +140,19 @@ def test_a_few_slips_of_units_do_not_narrow_a_slopes_prior():
     assert widths[1] == pytest.approx(widths[0], rel=0.1)
 
 
+def test_nor_that_of_a_delta_or_of_group_slopes():
+    def widths(data):
+        data = data.assign(y=data.y.mask(DATA.z > 1))
+        selection = mf.Model("y ~ 1", data, "t", missingness="observed ~ y")
+        apart, together = (mf.Model(f"z ~ (x{bar}school)", data, "t") for bar in ("||", "|"))
+        (block,) = together.spec.groups[0].blocks
+        slopes = [prior(apart, "x|school_sigma")["sigma"], block.prior.root[1, 1]]
+        return [prior(selection, "observed_y")["sigma"], *slopes]
+
+    slips = np.where(np.arange(200) < 6, 1000, 1)
+    assert widths(DATA.assign(x=DATA.x * slips, y=DATA.y * slips)) == pytest.approx(widths(DATA), rel=0.1)
+
+
 def test_a_users_prior_for_one_coefficient_leaves_the_others_as_they_were():
     model = mf.Model("y ~ x * arm", DATA)
     fixed = model.update(priors={"x": 1})
@@ -159,6 +172,43 @@ def test_a_large_odds_ratio_is_left_alone():
     draws, error = fitted("y ~ arm", data, "bernoulli")["arm[b]"], np.sqrt(2 / 18 + 2 / 82)
     assert draws.mean() == pytest.approx(2 * np.log(82 / 18), abs=0.15 * error)
     assert draws.std() == pytest.approx(error, rel=0.06)
+
+
+@pytest.mark.slow
+def test_so_is_one_in_a_binary_panel():
+    rng, person = np.random.default_rng(0), np.arange(400) // 4
+    arm = person % 2
+    y = rng.random(400) < special.expit(3 * arm - 1.5 + 2 * rng.normal(size=100)[person])
+    nodes, weights = special.roots_hermitenorm(60)
+    events, treated = np.bincount(person, y)[:, None], arm[::4, None]
+
+    def deviance(at):
+        chance = special.expit(at[0] + at[1] * treated + np.exp(at[2]) * nodes)
+        return -np.log(stats.binom.pmf(events, 4, chance) @ weights).sum()
+
+    likeliest = optimize.minimize(deviance, [0.0, 1.0, 0.0]).x[1]
+    for coded, label in [(arm, "arm"), (np.where(arm, "b", "a"), "arm[b]")]:
+        data = pd.DataFrame({"y": y * 1, "arm": coded, "id": person})
+        draws = fitted("y ~ arm + (1|id)", data, "bernoulli")[label]
+        assert draws.mean() == pytest.approx(likeliest, abs=0.3 * draws.std())
+
+
+def test_slips_in_the_response_leave_a_t_fit_where_it_was():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    y = 10 + 2 * x + rng.normal(size=200)
+    slipped = y * np.where(np.arange(200) < 4, 1000, 1)
+    draws, clean = fitted("y ~ x", pd.DataFrame({"x": x, "y": slipped}), "t")["x"], stats.linregress(x, y)
+    assert draws.mean() == pytest.approx(clean.slope, abs=1.5 * clean.stderr)
+    assert draws.std() < 1.5 * clean.stderr
+
+
+def test_six_rows_give_about_the_t_interval():
+    x, y = np.arange(6.0), np.array([1.2, 0.4, 2.9, 2.2, 4.8, 3.6])
+    draws, exact = fitted("y ~ x", pd.DataFrame({"x": x, "y": y}))["x"], stats.linregress(x, y)
+    assert draws.median() == pytest.approx(exact.slope, abs=0.15 * exact.stderr)
+    width = np.ptp(draws.quantile([0.025, 0.975]))
+    assert width == pytest.approx(2 * stats.t.ppf(0.975, 4) * exact.stderr, rel=0.15)
 
 
 def test_rare_events_are_left_alone_in_cell_means():
