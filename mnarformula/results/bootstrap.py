@@ -5,7 +5,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from mnarformula.engine.summary import INTERVAL
 from mnarformula.results.latent_draws import random_stream
@@ -17,6 +17,8 @@ COMMON_SEED = 0
 _FEWEST_DF = 2.0
 # One outlier looks like 2 degrees of freedom, which would double the interval on no other evidence.
 _FEWEST_DF_FROM_TAILS = 4.0
+# The log of the greatest power by which draws are bent; more would pile them up at an end of the interval.
+_MOST_BENDING = 1.0
 
 
 class Units(NamedTuple):
@@ -92,7 +94,7 @@ def widening(sampled: Sequence[Units], rows: np.ndarray, influence: np.ndarray) 
         squares = squares / (1 - leverage)
         corrected.append(squares.sum())
         from_tails = 2 * len(squares) * squares.mean() ** 2 / max(squares.var(), 1e-300)
-        freedom.append(min(len(squares) - 1, max(from_tails, _FEWEST_DF_FROM_TAILS)))
+        freedom.append(min(1 / np.square(leverage).sum() - 1, max(from_tails, _FEWEST_DF_FROM_TAILS)))
     if not sum(plain):
         return 1.0
     # The cells of two crossed factors are counted in both (Cameron, Gelbach and Miller 2011).
@@ -101,9 +103,23 @@ def widening(sampled: Sequence[Units], rows: np.ndarray, influence: np.ndarray) 
         for a, b in combinations(indices, 2)
     )
     variance = max(sum(corrected) - shared, *corrected)
-    df = max(sum(corrected) ** 2 / np.sum(np.square(corrected) / freedom), _FEWEST_DF)
-    t_over_normal = special.stdtrit(df, INTERVAL[1]) / special.ndtri(INTERVAL[1])
-    return float(np.sqrt(variance / (sum(plain) + shared)) * t_over_normal)
+    df = sum(corrected) ** 2 / np.sum(np.square(corrected) / freedom)
+    return float(np.sqrt(variance / (sum(plain) + shared)) * _t_over_normal(df))
+
+
+def _t_over_normal(df: float) -> float:
+    return special.stdtrit(max(df, _FEWEST_DF), INTERVAL[1]) / special.ndtri(INTERVAL[1])
+
+
+def lognormal_spread(units: Units, rows: np.ndarray, variance: float) -> float:
+    """Give the SD, stretched as in `widening`, of the log of a mean over clusters whose logs have a `variance`.
+
+    This is Cox's formula for a lognormal mean. A few clusters seldom include a large one, so their own
+    spread understates it.
+    """
+    count = 1 / np.square(np.bincount(units.index[rows]) / len(rows)).sum()
+    df = max(count - 1, _FEWEST_DF)
+    return float(np.sqrt(variance / count + variance**2 / (2 * df)) * _t_over_normal(df))
 
 
 def widened(plain: np.ndarray, weighted: np.ndarray, factor: float, low: float, high: float) -> np.ndarray:
@@ -121,9 +137,21 @@ def widened(plain: np.ndarray, weighted: np.ndarray, factor: float, low: float, 
         stretched = plain + factor * (weighted - plain)
         return np.clip(stretched, 0, 1 if high <= 1 else None) if low >= 0 else stretched
     stretched = forward(plain) + factor * (forward(weighted) - forward(plain))
-    for _ in range(3):
-        stretched += forward(weighted.mean()) - forward(inverse(stretched).mean())
-    return inverse(stretched)
+    # Stretching a log raises the mean, and shifting it back would spoil the interval. So the draws between
+    # the interval's ends are bent, by a power of their place there, until the mean is restored.
+    lower, upper = np.quantile(stretched, INTERVAL)
+    between = (lower < stretched) & (stretched < upper)
+    place, draws = (stretched[between] - lower) / (upper - lower), inverse(stretched)
+
+    def excess(log_power: float) -> float:
+        draws[between] = inverse(lower + (upper - lower) * place ** np.exp(log_power))
+        return draws.mean() - weighted.mean()
+
+    if excess(-_MOST_BENDING) > 0 > excess(_MOST_BENDING):
+        excess(optimize.brentq(excess, -_MOST_BENDING, _MOST_BENDING, xtol=1e-6))
+    elif excess(_MOST_BENDING) < 0:
+        excess(-_MOST_BENDING)
+    return draws
 
 
 def unseen_share(sampled: Sequence[Units], rows: np.ndarray, count: int) -> np.ndarray:

@@ -142,7 +142,7 @@ def expected(
         return submodel.transform.inverse(family.mean(eta, aux))
     if not is_exponential(submodel):
         return _over_errors(submodel, submodel.to_raw, eta, aux)
-    rate = _rate(submodel)
+    rate = log_rate(submodel)
     if family.normal:
         return submodel.to_raw(eta[0] + 0.5 * rate * np.square(aux["sigma"]))
     factor = _over_errors(submodel, lambda error: np.exp(rate * error), [np.zeros(1)], aux)
@@ -154,7 +154,7 @@ def median(spec: Spec, eta: Sequence[np.ndarray], aux: Mapping[str, Values]) -> 
     return spec.interest.transform.inverse(spec.interest.family.median(eta, aux))
 
 
-def _rate(submodel: SubModel) -> float:
+def log_rate(submodel: SubModel) -> float:
     """Give the change in an exponential response's log for a unit of the predictor, as log(10) for log10."""
     after_log = takewhile(lambda step: isinstance(step, Affine), reversed(submodel.transform.steps))
     slopes = [step.slope for step in after_log if isinstance(step, Affine)]
@@ -200,7 +200,7 @@ def expected_over_groups(
         own = view.grouped(group for group in log_sigma.groups if group in drawn)
         aux["sigma"] = aux["sigma"] * np.exp(own + 0.5 * group_variance(view, log_sigma, drawn))
     if is_exponential(submodel):
-        return expected(spec, [eta[0] + 0.5 * _rate(submodel) * variances[0]], aux)
+        return expected(spec, [eta[0] + 0.5 * log_rate(submodel) * variances[0]], aux)
     if is_additive(submodel) and not is_transformed(submodel):
         return expected(spec, eta, aux)
     if submodel.family.normal:

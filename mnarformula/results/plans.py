@@ -7,13 +7,29 @@ from typing import Any
 import numpy as np
 
 from mnarformula.errors import MnarError
-from mnarformula.formula.expressions import Apply
+from mnarformula.formula.expressions import Apply, Read
+from mnarformula.formula.refs import Ref
 from mnarformula.formula.steps import Monotone
 from mnarformula.results.averages import Average, Draws
-from mnarformula.results.bootstrap import sampling_units, unseen_share, widened, widening
+from mnarformula.results.bootstrap import (
+    Units,
+    lognormal_spread,
+    sampling_units,
+    unseen_share,
+    widened,
+    widening,
+)
 from mnarformula.results.estimands import Contrast, Estimand, quantile_of
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, reading
-from mnarformula.results.expected import category_code, has_no_mean, is_additive, is_linear, is_transformed
+from mnarformula.results.expected import (
+    category_code,
+    has_no_mean,
+    is_additive,
+    is_exponential,
+    is_linear,
+    is_transformed,
+    log_rate,
+)
 from mnarformula.results.latent_draws import bare
 from mnarformula.results.population import Outcome, outcome_of, population_of
 from mnarformula.spec.build import Built
@@ -36,7 +52,7 @@ class Plan:
     means_of: list[SubModel]
     ratio: bool = False
 
-    def draws(self, sides: Sequence[Draws], resample: bool) -> np.ndarray:
+    def draws(self, sides: Sequence[Draws], parameters: np.ndarray, resample: bool) -> np.ndarray:
         """Combine the averages' draws; if not `resample`, as though the sample were the population."""
         with np.errstate(all="ignore"):
             values = self.combine(*(side.plain for side in sides))
@@ -44,40 +60,61 @@ class Plan:
         if not (np.isfinite(values).all() and np.isfinite(weighted).all()):
             return (values + weighted)[0]
         if resample:
-            values = self._resampled(sides, values, weighted)
+            values = self._resampled(sides, values, weighted, parameters)
         result = values[0] if len(values) == 1 else _without_simulation_noise(values)
         return np.round(result) if not self.ratio and all(side.whole for side in sides) else result
 
-    def _bounds(self, sides: Sequence[Draws]) -> tuple[float, float]:
-        if self.ratio:
-            return 0.0, np.inf
-        if len(sides) == 1 and self.combine is np.positive:
-            return sides[0].low, sides[0].high
-        return -np.inf, np.inf
-
-    def _resampled(self, sides: Sequence[Draws], plain: np.ndarray, weighted: np.ndarray) -> np.ndarray:
-        first = self.averages[0]
+    def _resampled(
+        self, sides: Sequence[Draws], plain: np.ndarray, weighted: np.ndarray, parameters: np.ndarray
+    ) -> np.ndarray:
+        """Stretch the bootstrap's moves from `plain` to `weighted`, which are simulations by draws."""
+        first, side = self.averages[0], sides[0]
         rows = np.unique(np.concatenate([average.population.rows for average in self.averages]))
-        units, (low, high) = sampling_units(first.spec, rows), self._bounds(sides)
+        units, alone = sampling_units(first.spec, rows), self.combine is np.positive
         is_share = first.outcome.expression.is_indicator or first.outcome.trials is not None
-        if (
-            first.source == "completed"
-            and first.quantile is None
-            and is_share
-            and low == high
-            and low in (0, 1)
-        ):
-            return np.abs(low - unseen_share(units, rows, plain.shape[1]))[None]
-        if np.array_equal(plain, weighted):
+        unanimous = side.low == side.high and side.low in (0, 1)
+        if alone and is_share and unanimous and first.source == "completed" and first.quantile is None:
+            return np.abs(side.low - unseen_share(units, rows, plain.shape[1]))[None]
+        if np.allclose(plain, weighted, rtol=1e-12, atol=0):
             return plain
-        influence = sides[0].influence
+        influence = side.influence
         if len(sides) == 2:
-            divided = self.combine is np.divide and first.quantile is None
+            divided = self.ratio and first.quantile is None and first.source != "predictor"
             influence = influence - sides[1].influence * (np.median(plain) if divided else 1.0)
         factor = widening(units, rows, influence[rows])
-        if self.ratio and min(plain.min(), weighted.min()) < 0:
-            low = -np.inf
-        return widened(plain, weighted, factor, low, high)
+        if self.ratio:
+            return widened(plain, weighted, factor, 0.0 if plain.min() > 0 else -np.inf, np.inf)
+        level, moved = sum(each.plain for each in sides), sum(each.weighted for each in sides)
+        least = _least_log_spread(first, units, rows, parameters)
+        if least and side.low >= 0 and np.min(moved) > 0:
+            # The groups multiply both sides of a difference alike, so it is stretched as their level is.
+            factor = max(factor, least / max(np.std(np.log(moved / level)), 1e-12))
+            return weighted / moved * widened(np.asarray(level), np.asarray(moved), factor, 0.0, np.inf)
+        return widened(plain, weighted, factor, *((side.low, side.high) if alone else (-np.inf, np.inf)))
+
+
+def _least_log_spread(
+    average: Average, sampled: Sequence[Units], rows: np.ndarray, parameters: np.ndarray
+) -> float:
+    """Give the SD of a mean's log that the model implies, where it rests on the sampled groups; or else 0."""
+    spec, submodel = average.spec, average.spec.interest
+    of_response = average.outcome.expression == Read(Ref(submodel.response))
+    if average.quantile is not None or not of_response or not is_exponential(submodel):
+        return 0.0
+    counted = submodel.predictors[0].groups if average.source == "completed" else average.drawn_groups
+    view = Rows(spec, bare(np.mean(parameters, axis=0)[None]), rows, average.population.settings)
+    spreads = []
+    for group in counted:
+        # The posterior mean of an SD from few groups lies far above its median.
+        typical = view.state.parameters.copy()
+        for block in group.blocks:
+            typical[:, block.sd] = np.median(parameters[:, block.sd], axis=0)
+        loadings = replace(view, state=bare(typical)).loadings(group)
+        variance = np.nan_to_num(np.square(loadings)).sum(axis=0).mean() * log_rate(submodel) ** 2
+        spreads += [
+            lognormal_spread(units, rows, variance) for units in sampled if units.name == group.factor
+        ]
+    return float(np.linalg.norm(spreads))
 
 
 def _without_simulation_noise(simulations: np.ndarray) -> np.ndarray:

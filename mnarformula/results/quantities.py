@@ -209,7 +209,8 @@ def quantity_draws(
     averages = [average for each in plans.values() for average in each.averages]
     sides = iter(average_draws(spec, posterior, averages, departure_of(spec, built.pattern_mixture)))
     estimands = {
-        key: each.draws([next(sides) for _ in each.averages], resample) for key, each in plans.items()
+        key: each.draws([next(sides) for _ in each.averages], posterior.flat, resample)
+        for key, each in plans.items()
     }
 
     def evaluate(name: str, quantity: Any) -> Any:
