@@ -5,7 +5,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from mnarformula.engine.summary import INTERVAL
 from mnarformula.results.latent_draws import random_stream
@@ -17,8 +17,6 @@ COMMON_SEED = 0
 _FEWEST_DF = 2.0
 # One outlier looks like 2 degrees of freedom, which would double the interval on no other evidence.
 _FEWEST_DF_FROM_TAILS = 4.0
-# The log of the greatest power by which draws are bent; more would pile them up at an end of the interval.
-_MOST_BENDING = 1.0
 
 
 class Units(NamedTuple):
@@ -59,15 +57,19 @@ class Bootstrap:
         """Move on to the next `count` draws."""
         self._count, self._drawn = count, {}
 
-    def weights(self, sampled: Sequence[Units], rows: np.ndarray) -> np.ndarray:
-        """Give draws by rows. Crossed clusters multiply their weights (Owen and Eckles 2012)."""
-        product = np.ones((self._count, len(rows)))
+    def weights(self, sampled: Sequence[Units], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give the rows' weights in the sample (one draw by rows), and in each resample (draws by rows).
+
+        Every average takes its weights from here. Crossed clusters multiply theirs (Owen and Eckles 2012).
+        """
+        own = np.ones((1, len(rows)))
+        product = np.repeat(own, self._count, axis=0)
         for name, index in sampled:
             if name not in self._drawn:
                 rng = self._streams.setdefault(name, random_stream(COMMON_SEED, f"weights of {name}"))
                 self._drawn[name] = rng.standard_exponential((self._count, index.max() + 1))
             product *= np.take(self._drawn[name], index[rows], axis=1)
-        return product
+        return own, product
 
 
 def widening(sampled: Sequence[Units], rows: np.ndarray, influence: np.ndarray) -> float:
@@ -137,21 +139,10 @@ def widened(plain: np.ndarray, weighted: np.ndarray, factor: float, low: float, 
         stretched = plain + factor * (weighted - plain)
         return np.clip(stretched, 0, 1 if high <= 1 else None) if low >= 0 else stretched
     stretched = forward(plain) + factor * (forward(weighted) - forward(plain))
-    # Stretching a log raises the mean, and shifting it back would spoil the interval. So the draws between
-    # the interval's ends are bent, by a power of their place there, until the mean is restored.
-    lower, upper = np.quantile(stretched, INTERVAL)
-    between = (lower < stretched) & (stretched < upper)
-    place, draws = (stretched[between] - lower) / (upper - lower), inverse(stretched)
-
-    def excess(log_power: float) -> float:
-        draws[between] = inverse(lower + (upper - lower) * place ** np.exp(log_power))
-        return draws.mean() - weighted.mean()
-
-    if excess(-_MOST_BENDING) > 0 > excess(_MOST_BENDING):
-        excess(optimize.brentq(excess, -_MOST_BENDING, _MOST_BENDING, xtol=1e-6))
-    elif excess(_MOST_BENDING) < 0:
-        excess(-_MOST_BENDING)
-    return draws
+    # Stretching a log raises the mean. One shift restores it; log odds need a few.
+    for _ in range(3):
+        stretched += forward(weighted.mean()) - forward(inverse(stretched).mean())
+    return inverse(stretched)
 
 
 def unseen_share(sampled: Sequence[Units], rows: np.ndarray, count: int) -> np.ndarray:

@@ -7,8 +7,8 @@ import numpy as np
 
 from mnarformula.engine.likelihood.unknowns import State
 from mnarformula.formula.refs import Ref
+from mnarformula.results.conditional_means import predictor_with, unstable_groups
 from mnarformula.results.evaluate import Rows
-from mnarformula.results.expected import predictor_with, unstable_groups
 from mnarformula.results.forward import blank, draw_effects, finish
 from mnarformula.results.population import Outcome, Population, outcomes_of
 from mnarformula.results.residuals import draw_correlated

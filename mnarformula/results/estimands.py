@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 
@@ -14,6 +14,7 @@ from mnarformula.inputs import is_finite
 from mnarformula.wording import listing
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+AVERAGE_MEDIAN = "average conditional median"
 
 
 class _Arithmetic:
@@ -104,6 +105,12 @@ class Mean(_Arithmetic):
         _check_arguments(self, ("response", "link"))
 
 
+class AverageMedian(Mean):
+    """The mean of the rows' conditional medians: a transformed response's `Mean`, in a version 1 file."""
+
+    statistic: ClassVar[str] = AVERAGE_MEDIAN
+
+
 @dataclass(frozen=True)
 class Median(_Arithmetic):
     """The median, in the population that the sample stands for. The arguments are those of `Mean`.
@@ -187,7 +194,8 @@ class Contrast(_Arithmetic):
     statistic: str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.statistic, str | None) or self.statistic not in (None, "mean", "median"):
+        statistics = (None, "mean", "median", AVERAGE_MEDIAN)
+        if not isinstance(self.statistic, str | None) or self.statistic not in statistics:
             raise MnarError(f"`statistic` must be 'mean' or 'median', not {self.statistic!r}.")
         if self.scale is None:
             plain = self.of is None and self.statistic is None
@@ -259,15 +267,14 @@ def quantile_of(quantity: Estimand) -> float | None:
     """Give the share below the statistic; None for a mean."""
     if isinstance(quantity, Quantile):
         return quantity.q
-    median = isinstance(quantity, Median) or getattr(quantity, "statistic", None) == "median"
-    return 0.5 if median else None
+    return 0.5 if statistic_name(quantity) == "median" else None
 
 
 def statistic_name(quantity: Estimand) -> str:
     """Name the statistic, as in ``mean`` or ``0.9 quantile``."""
     if isinstance(quantity, Quantile):
         return f"{quantity.q:g} quantile"
-    return "mean" if quantile_of(quantity) is None else "median"
+    return "median" if isinstance(quantity, Median) else getattr(quantity, "statistic", None) or "mean"
 
 
 def subgroup_text(quantity: Estimand) -> str:

@@ -16,8 +16,8 @@ from mnarformula.engine.summary import COLUMNS, INTERVAL, summarise
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref
 from mnarformula.inputs import name_list
+from mnarformula.results.conditional_means import has_no_mean
 from mnarformula.results.evaluate import own_rows
-from mnarformula.results.expected import has_no_mean
 from mnarformula.results.latent_draws import people_with_gaps, placed, thinned
 from mnarformula.results.pattern_mixture import completed_states
 from mnarformula.spec.build import Built

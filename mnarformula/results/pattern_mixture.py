@@ -15,9 +15,9 @@ from mnarformula.engine.likelihood.unknowns import State
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref
+from mnarformula.results.conditional_means import code_of
 from mnarformula.results.copy_reference import effect_change, person_groups
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows, reading
-from mnarformula.results.expected import code_of
 from mnarformula.results.forward import draw_rows
 from mnarformula.results.latent_draws import bare, chunks, random_stream, sliced, states
 from mnarformula.results.residuals import Pattern, group_by_pattern

@@ -11,9 +11,9 @@ from mnarformula.formula.binding import Binder
 from mnarformula.formula.expressions import Apply, Constant, Expression, Fold, Read
 from mnarformula.formula.parser.parse import parse
 from mnarformula.formula.refs import Ref, Values
+from mnarformula.results.conditional_means import code_of, scores
 from mnarformula.results.estimands import Estimand, subgroup_text
 from mnarformula.results.evaluate import Rows, inputs, own_rows
-from mnarformula.results.expected import code_of, scores
 from mnarformula.spec.build import Built
 from mnarformula.spec.types import Spec, SubModel
 from mnarformula.wording import listing, suggestion

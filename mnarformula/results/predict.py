@@ -18,8 +18,7 @@ from mnarformula.engine.summary import summarise
 from mnarformula.errors import MnarError
 from mnarformula.formula.parser.parse import parse
 from mnarformula.formula.response import bind_trials
-from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows
-from mnarformula.results.expected import (
+from mnarformula.results.conditional_means import (
     expected,
     expected_over_groups,
     has_no_mean,
@@ -28,6 +27,7 @@ from mnarformula.results.expected import (
     require_mean,
     unstable_groups,
 )
+from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows
 from mnarformula.results.forward import draw_effects
 from mnarformula.results.impute import summarise_medians
 from mnarformula.results.latent_draws import bare, chunks, placed, random_stream, sliced, states, thinned

@@ -13,9 +13,11 @@ import pandas as pd
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError, warn
 from mnarformula.inputs import is_finite
-from mnarformula.results.averages import average_draws
+from mnarformula.results.conditional_means import is_transformed, require_mean
 from mnarformula.results.estimands import (
+    AVERAGE_MEDIAN,
     OPERATORS,
+    AverageMedian,
     Combination,
     Contrast,
     Estimand,
@@ -31,10 +33,10 @@ from mnarformula.results.estimands import (
     with_names,
     with_parts,
 )
-from mnarformula.results.expected import require_mean
+from mnarformula.results.estimators import Estimator, default_statistic, estimator_of
 from mnarformula.results.pattern_mixture import departure_of, moves_responses
-from mnarformula.results.plans import Plan, default_statistic, plan
 from mnarformula.results.population import levels_of
+from mnarformula.results.standardisation import average_draws
 from mnarformula.spec.build import Built
 from mnarformula.spec.types import Spec
 from mnarformula.wording import listing, squeeze, suggestion
@@ -51,6 +53,7 @@ __all__ = [
     "draws_frame",
     "find_label",
     "find_quantity",
+    "from_version_1",
     "ignoring_mixture",
     "is_intercept",
     "moves_responses",
@@ -104,6 +107,16 @@ def resolved(built: Built, quantities: Quantities) -> dict[str, Quantity]:
                 one = with_parts(quantity, partial(in_level, by=(column, level)))
                 pairs.append((None if name is None else f"{name}, {column} = {level}", one))
     return with_names(pairs)
+
+
+def from_version_1(spec: Spec, quantity: Any) -> Any:
+    """Give the quantity that one in a version 1 file stood for, which under a transform was no mean."""
+    if not isinstance(quantity, Mean | Contrast) or quantity.scale == "link":
+        return quantity
+    transformed = is_transformed(spec.interest)
+    if isinstance(quantity, Contrast):
+        return replace(quantity, statistic=AVERAGE_MEDIAN if transformed else "mean")
+    return AverageMedian(quantity.at) if transformed else quantity
 
 
 def find_quantity(quantities: Mapping[str, Any], name: Any) -> str:
@@ -174,25 +187,25 @@ def warn_of_mar(names: list[str]) -> None:
         )
 
 
-def _plans(
+def _estimators(
     built: Built, quantities: Mapping[str, Quantity], parameters: np.ndarray | None = None
-) -> dict[int, Plan]:
-    """Plan each estimand in some resolved quantities, by its `id`, and check their labels."""
-    plans = {}
+) -> dict[int, Estimator]:
+    """Find the estimator of each estimand in some resolved quantities, by its `id`, and check their labels."""
+    estimators = {}
     for part in (part for quantity in quantities.values() for part in parts_of(quantity)):
         if isinstance(part, str):
             find_label(built.spec, part)
         elif isinstance(part, Estimand):
-            plans[id(part)] = plan(built, part)
-            for submodel in plans[id(part)].means_of:
+            estimators[id(part)] = estimator_of(built, part)
+            for submodel in estimators[id(part)].means_of:
                 require_mean(submodel, _USE_MEDIAN, parameters)
-    return plans
+    return estimators
 
 
 def check_quantities(built: Built, quantities: Quantities) -> None:
     """Raise now, before any sampling, the errors that `quantity_draws` would."""
     departure_of(built.spec, built.pattern_mixture)
-    _plans(built, resolved(built, quantities))
+    _estimators(built, resolved(built, quantities))
 
 
 def quantity_draws(
@@ -205,12 +218,12 @@ def quantity_draws(
     spec, wanted = built.spec, resolved(built, quantities)
     if not wanted:
         raise MnarError("Give at least one quantity: a label, a function of the draws, Mean or Contrast.")
-    plans = _plans(built, wanted, posterior.flat)
-    averages = [average for each in plans.values() for average in each.averages]
+    estimators = _estimators(built, wanted, posterior.flat)
+    averages = [average for each in estimators.values() for average in each.averages]
     sides = iter(average_draws(spec, posterior, averages, departure_of(spec, built.pattern_mixture)))
     estimands = {
         key: each.draws([next(sides) for _ in each.averages], posterior.flat, resample)
-        for key, each in plans.items()
+        for key, each in estimators.items()
     }
 
     def evaluate(name: str, quantity: Any) -> Any:

@@ -16,8 +16,8 @@ from mnarformula.engine.likelihood.unknowns import State
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Values
+from mnarformula.results.conditional_means import group_variance, is_additive, over_effects
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows
-from mnarformula.results.expected import group_variance, is_additive, over_effects
 from mnarformula.results.latent_draws import bare, joined, random_stream, sliced, spread, states
 from mnarformula.results.pattern_mixture import Departure, looks_back
 from mnarformula.results.residuals import group_by_pattern
@@ -68,17 +68,16 @@ class Refit:
     def _centre(self) -> np.ndarray:
         return self.posterior.flat.mean(axis=0)
 
-    def states(self, state: State, weights: np.ndarray, rng: np.random.Generator) -> list[State]:
-        """Give a state with the new coefficients: for equal weights, and for `weights` (draws by rows)."""
+    def states(self, state: State, weights: Sequence[np.ndarray], rng: np.random.Generator) -> list[State]:
+        """Give a state with the new coefficients for each set of `weights`, which are draws by rows."""
         change, inverse = self._solution
         completed, target = self._completed(state, rng)
         start = self._changed(completed, change)
         residuals = target - self._means(Rows(self.spec, start, self.rows))
         design, slopes, variance = self._linearised(completed, change)
-        scaled = weights / weights.mean(axis=1, keepdims=True)
+        scaled = (residuals * each / each.mean(axis=1, keepdims=True) for each in weights)
         return [
-            self._changed(start, self._score(design, slopes, variance, each) @ inverse)
-            for each in (residuals, residuals * scaled)
+            self._changed(start, self._score(design, slopes, variance, each) @ inverse) for each in scaled
         ]
 
     def _changed(self, state: State, change: np.ndarray) -> State:

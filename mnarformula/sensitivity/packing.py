@@ -14,7 +14,7 @@ import pandas as pd
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
 from mnarformula.formula.steps import Range
-from mnarformula.results.quantities import Contrast, Mean
+from mnarformula.results.estimands import AverageMedian, Combination, Contrast, Mean, Median, Quantile
 from mnarformula.spec.definition import (
     CovariateModel,
     ElicitedPrior,
@@ -24,13 +24,13 @@ from mnarformula.spec.definition import (
     PatternMixture,
 )
 
+_QUANTITIES = (AverageMedian, Combination, Contrast, Mean, Median, Quantile)
 # The only classes that a file can ask for.
 _RECORDS = {
     record.__name__: record
     for record in (
         Posterior,
-        Contrast,
-        Mean,
+        *_QUANTITIES,
         GivenPrior,
         Impute,
         Missingness,

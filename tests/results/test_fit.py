@@ -49,9 +49,9 @@ def test_results_repeat_whatever_was_asked_before(fitted):
     assert again.complete(2)[1].equals(first[1]) and not first[0].equals(first[1])
     alone, together = (
         fitted.estimate(mf.Median()),
-        fitted.estimate([mf.Contrast("x", 1, 0, scale="difference"), mf.Mean()]),
+        fitted.estimate([mf.Contrast("x", 1, 0, scale="difference"), mf.Median()]),
     )
-    assert alone.loc["mean"].equals(together.loc["mean"])
+    assert alone.loc["median"].equals(together.loc["median"])
 
 
 def test_completed_frames_keep_what_was_observed(fitted, survey):

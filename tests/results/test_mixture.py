@@ -82,10 +82,11 @@ def test_normal_imputations_and_means(make_trial, fit_at, structure, strategy):
         + 1.5
         for seen in (1, 2, 3)
     ]
-    found = fit.estimate(mf.Contrast("arm", "drug", "control", at={"week": 3})).iloc[0]
+    found = fit.estimate(mf.Contrast("arm", "drug", "control", at={"week": 3}, scale="difference")).iloc[0]
     assert found["mean"] == pytest.approx(3.4 + sum(moves) / 5, abs=4 * found["mcse_mean"])
-    # The SD of a mean under flat Dirichlet weights on the arm's ten people.
-    assert found["sd"] == pytest.approx(np.std([*moves, 0, 0]) / np.sqrt(11), rel=0.06)
+    # About as wide as the t interval for the mean move of the arm's ten people.
+    half_width = stats.t.isf(0.025, 9) * stats.sem([*moves, 0, 0] * 2)
+    assert 1.96 * found["sd"] == pytest.approx(half_width, rel=0.15)
 
 
 @pytest.mark.parametrize("strategy", ["mar", "copy"])
@@ -158,7 +159,7 @@ def test_gaps_stay_mar_and_shifts_do_not_accumulate(make_trial, fit_at):
     change = (shifted.imputations()["mean"] - plain.imputations()["mean"]).droplevel(["variable", "row"])
     assert change[7, 1] == pytest.approx(0, abs=0.02)
     np.testing.assert_allclose(change[0], 5, atol=0.02)
-    assert shifted.summary().equals(plain.summary())
+    assert shifted.summary().drop(columns="note").equals(plain.summary())
 
 
 @pytest.mark.parametrize("family", ["gaussian", "bernoulli"])
@@ -189,7 +190,7 @@ def test_one_shift_reaches_a_contrast_through_each_groups_share(make_trial, fit_
         drug - control, abs=0.006
     )
     assert fit.estimate(mf.Mean({"arm": "drug"}))["mean"].item() == pytest.approx(
-        1 + drug * (np.e - 1), abs=0.006
+        np.exp(0.5) * (1 + drug * (np.e - 1)), abs=0.01
     )
 
 

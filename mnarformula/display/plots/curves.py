@@ -18,8 +18,8 @@ from mnarformula.engine.summary import INTERVAL
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref
 from mnarformula.inputs import finite_number
+from mnarformula.results.conditional_means import code_of
 from mnarformula.results.evaluate import Rows
-from mnarformula.results.expected import code_of
 from mnarformula.results.latent_draws import bare, spread
 from mnarformula.sensitivity.implied import delta_models, subject_models
 from mnarformula.spec.assumptions import history_words

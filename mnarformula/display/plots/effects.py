@@ -15,8 +15,8 @@ from mnarformula.display.plots.style import GREY, draw_lines, legend, literal, o
 from mnarformula.display.responses import chance_text, has_units, is_chance, predicts_log
 from mnarformula.engine.summary import INTERVAL
 from mnarformula.errors import MnarError
+from mnarformula.results.conditional_means import is_transformed
 from mnarformula.results.estimands import subgroup_text
-from mnarformula.results.expected import is_transformed
 from mnarformula.results.quantities import Contrast, quantity_draws
 
 if TYPE_CHECKING:

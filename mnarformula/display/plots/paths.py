@@ -29,8 +29,8 @@ from mnarformula.engine.summary import INTERVAL
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref
 from mnarformula.inputs import whole_number
+from mnarformula.results.conditional_means import has_no_mean
 from mnarformula.results.evaluate import Rows
-from mnarformula.results.expected import has_no_mean
 from mnarformula.results.latent_draws import spread
 from mnarformula.results.pattern_mixture import completed_states
 from mnarformula.spec.build import Built

@@ -24,7 +24,7 @@ from mnarformula.display.responses import has_units
 from mnarformula.display.text.equations import sections_of
 from mnarformula.errors import MnarError, MnarWarning
 from mnarformula.files import as_path
-from mnarformula.results.expected import is_linear
+from mnarformula.results.conditional_means import is_linear
 from mnarformula.results.quantities import is_intercept, no_effect
 from mnarformula.sensitivity.arguments import name_of_zero
 from mnarformula.sensitivity.implied import delta_models

@@ -10,7 +10,6 @@ from mnarformula.errors import MnarError
 from mnarformula.formula.expressions import Apply, Read
 from mnarformula.formula.refs import Ref
 from mnarformula.formula.steps import Monotone
-from mnarformula.results.averages import Average, Draws
 from mnarformula.results.bootstrap import (
     Units,
     lognormal_spread,
@@ -19,9 +18,7 @@ from mnarformula.results.bootstrap import (
     widened,
     widening,
 )
-from mnarformula.results.estimands import Contrast, Estimand, quantile_of
-from mnarformula.results.evaluate import Rows, has_gaps, inputs, reading
-from mnarformula.results.expected import (
+from mnarformula.results.conditional_means import (
     category_code,
     has_no_mean,
     is_additive,
@@ -30,15 +27,18 @@ from mnarformula.results.expected import (
     is_transformed,
     log_rate,
 )
+from mnarformula.results.estimands import AVERAGE_MEDIAN, Contrast, Estimand, quantile_of, statistic_name
+from mnarformula.results.evaluate import Rows, has_gaps, inputs, reading
 from mnarformula.results.latent_draws import bare
 from mnarformula.results.population import Outcome, outcome_of, population_of
+from mnarformula.results.standardisation import Average, Draws
 from mnarformula.spec.build import Built
 from mnarformula.spec.types import Spec, SubModel
 from mnarformula.wording import listing
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Estimator:
     """One average, or the two sides of a contrast, and the function of them that is wanted.
 
     Attributes
@@ -153,7 +153,7 @@ def _averaged(spec: Spec, outcome: Outcome) -> list[SubModel]:
     ]
 
 
-def plan(built: Built, quantity: Estimand) -> Plan:
+def estimator_of(built: Built, quantity: Estimand) -> Estimator:
     """Work out how to compute a resolved estimand, or say why it cannot be."""
     spec, submodel = built.spec, built.spec.interest
     is_response = quantity.of in (None, submodel.response)
@@ -186,11 +186,13 @@ def plan(built: Built, quantity: Estimand) -> Plan:
         part = reading(predictor, quantity.column)  # on the same rows, the other terms cancel
     if link:
         _require_read(built, populations[0].arm)
-        return Plan(using(source="predictor", predictor=part, refitted=True), combine, means_of)
+        return Estimator(using(source="predictor", predictor=part, refitted=True), combine, means_of)
+    if statistic_name(quantity) == AVERAGE_MEDIAN:
+        return Estimator(using(source="median"), combine, [], ratio)
     if not any(population.settings for population in populations):
-        return Plan(using(source="completed"), combine, means_of, ratio)
+        return Estimator(using(source="completed"), combine, means_of, ratio)
     if not is_response:
-        return Plan(using(), combine, means_of, ratio)
+        return Estimator(using(), combine, means_of, ratio)
 
     to_raw = submodel.transform.inverse
     if isinstance(quantity, Contrast) and _moves_all_alike(
@@ -198,20 +200,20 @@ def plan(built: Built, quantity: Estimand) -> Plan:
     ):
         if ratio and _is_proportional(submodel, level):
             parts = using(source="predictor", predictor=part, quantile=None)
-            return Plan(parts, lambda a, b: np.exp(a - b), means_of, ratio)
+            return Estimator(parts, lambda a, b: np.exp(a - b), means_of, ratio)
         if not ratio and is_additive(submodel) and not is_transformed(submodel):
             parts = using(source="predictor", predictor=part, quantile=None)
-            return Plan(parts, lambda a, b: to_raw(a) - to_raw(b), means_of)
+            return Estimator(parts, lambda a, b: to_raw(a) - to_raw(b), means_of)
     if level is not None:
-        return Plan(using(), combine, means_of, ratio)
+        return Estimator(using(), combine, means_of, ratio)
     if is_linear(submodel):
         parts = using(source="predictor", predictor=predictor if ratio else part)
-        return Plan(parts, lambda *values: combine(*map(to_raw, values)), means_of, ratio)
+        return Estimator(parts, lambda *values: combine(*map(to_raw, values)), means_of, ratio)
     if submodel.family.link.name == "inverse" and predictor.groups:
         raise MnarError(
             "With the inverse link the mean over group effects does not exist. Use link='log', or Median."
         )
-    return Plan(using(source="expected"), combine, means_of, ratio)
+    return Estimator(using(source="mean"), combine, means_of, ratio)
 
 
 def _category(spec: Spec, quantity: Estimand) -> tuple[int | None, int]:

@@ -1,7 +1,6 @@
 """A mean or a quantile over a population's rows, once for each posterior draw.
 
-Every statistic is taken twice: with equal weights, and with those of the Bayesian bootstrap. Survey weights
-would multiply both.
+Each is taken twice: with the sample's weights, and with those of the Bayesian bootstrap.
 """
 
 from collections import defaultdict
@@ -16,9 +15,15 @@ from mnarformula.engine.likelihood.unknowns import State
 from mnarformula.engine.posterior import Posterior
 from mnarformula.formula.refs import Ref
 from mnarformula.results.bootstrap import COMMON_SEED, Bootstrap, Units, sampling_units
+from mnarformula.results.conditional_means import (
+    expected,
+    expected_over_groups,
+    is_linear,
+    median,
+    unstable_groups,
+)
 from mnarformula.results.counterfactual import kept_groups, reads_auxiliaries, simulated
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows
-from mnarformula.results.expected import expected, expected_over_groups, is_linear, unstable_groups
 from mnarformula.results.latent_draws import bare, chunks, people_with_gaps, placed, random_stream, states
 from mnarformula.results.pattern_mixture import Departure, moved_responses
 from mnarformula.results.population import Outcome, Population
@@ -37,7 +42,8 @@ class Average:
     ----------
     source : str
         Each row's value: its `outcome` in the ``"completed"`` data; or, with the population's settings, its
-        ``"expected"`` response, its linear ``"predictor"``, or a ``"simulated"`` outcome.
+        response's conditional ``"mean"`` or ``"median"``, its linear ``"predictor"``, or a ``"simulated"``
+        outcome.
     quantile : float or None
         None for the mean.
     predictor : Predictor or None
@@ -51,7 +57,7 @@ class Average:
     spec: Spec
     population: Population
     outcome: Outcome
-    source: Literal["completed", "expected", "predictor", "simulated"]
+    source: Literal["completed", "mean", "median", "predictor", "simulated"]
     quantile: float | None = None
     predictor: Predictor | None = None
     category: int | None = None
@@ -80,7 +86,7 @@ class Average:
         """The groups whose own effects count."""
         if self.source == "simulated":
             return kept_groups(self.spec, self.outcome)
-        return unstable_groups(self.spec.interest) if self.source == "expected" else []
+        return unstable_groups(self.spec.interest) if self.source == "mean" else []
 
     @cached_property
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
@@ -89,9 +95,7 @@ class Average:
         keys = [panel.read(ref, rows) for ref in self.refs] + [
             group.index[rows] for group in self.drawn_groups
         ]
-        keys.append(
-            panel.wave[rows] * (self.source == "expected" and self.spec.interest.residuals is not None)
-        )
+        keys.append(panel.wave[rows] * (self.source == "mean" and self.spec.interest.residuals is not None))
         keys.append(np.where(has_gaps(self.spec, self.refs, rows), rows, -1))
         table = np.nan_to_num(np.column_stack(keys))
         _, first, inverse = np.unique(table, axis=0, return_index=True, return_inverse=True)
@@ -105,7 +109,7 @@ class Draws:
     Attributes
     ----------
     plain, weighted : ndarray
-        Simulations by flat draws, with equal and with bootstrap weights. There are two independent
+        Simulations by flat draws, with the sample's and the bootstrap's weights. There are two independent
         simulations if the outcome is simulated, and otherwise one.
     influence : ndarray
         What each row of the panel adds to the statistic's sampling error, up to a factor for a quantile.
@@ -229,7 +233,7 @@ def _states(spec: Spec, posterior: Posterior, needs: _Needs) -> Iterator[State]:
 
 def _evaluate(average: Average, run: _Run, draws: Draws) -> None:
     """Fill in one run of an average's draws."""
-    population, rows = average.population, average.population.rows
+    rows, condition = average.population.rows, average.population.condition
     refitted = average.refitted and run.refit is not None
     moved = None if refitted or average.source == "completed" else _moved(average, run)
     state = run.completed if average.source == "completed" else run.state
@@ -239,40 +243,44 @@ def _evaluate(average: Average, run: _Run, draws: Draws) -> None:
         else:
             values = reweighted = _values(average, state, run, number)
         draws.low, draws.high = min(draws.low, values.min()), max(draws.high, values.max())
-        draws.whole &= average.quantile is not None and bool((values == np.round(values)).all())
+        draws.whole = draws.whole and average.quantile is not None and (values == np.round(values)).all()
         if values.shape[1] == 1 and moved is None:
             draws.plain[number, run.part], draws.weighted[number, run.part] = values[:, 0], reweighted[:, 0]
             continue
         if values.shape[1] == 1:
             values = reweighted = np.broadcast_to(values, (len(values), len(rows)))
-        members = np.ones((1, len(rows)))
-        weights = run.bootstrap.weights(average.units, rows)
-        if population.condition is not None:
-            members = population.condition(Rows(average.spec, state, rows).read)
-            weights *= members
-        points, shares = _distribution(values, members, moved)
+        own, resampled = run.bootstrap.weights(average.units, rows)
+        if condition is not None:
+            members = condition(Rows(average.spec, state, rows).read)
+            own, resampled = own * members, resampled * members
+        points, shares = _distribution(values, own, moved)
+        again, resampled_shares = _distribution(reweighted, resampled, moved)
         if average.quantile is None:
-            plain = np.vecdot(points, shares)
-            weighted = np.vecdot(*_distribution(reweighted, weights, moved))
-            scores = points - plain[:, None]
+            plain, weighted = np.vecdot(points, shares), np.vecdot(again, resampled_shares)
         else:
             order = np.argsort(points, axis=1)
             plain = _quantile(points, order, shares, average.quantile)
-            again, weighted_shares = _distribution(reweighted, weights, moved)
             order = order if reweighted is values else np.argsort(again, axis=1)
-            weighted = _quantile(again, order, weighted_shares, average.quantile)
-            scores = (points > plain[:, None]) - (1 - average.quantile)
+            weighted = _quantile(again, order, resampled_shares, average.quantile)
         draws.plain[number, run.part], draws.weighted[number, run.part] = plain, weighted
         # One run tells well enough which units matter.
         if not run.part.start and not refitted:
-            owners = np.tile(rows, values.shape[1] // len(rows))
-            owners = owners if moved is None else np.r_[owners, rows[moved.places], rows[moved.places]]
-            influence = (scores * shares).mean(axis=0)
-            if moved is not None:
-                change = influence[values.shape[1] :].sum()
-                arm = (members * moved.members).mean(axis=0)
-                draws.influence[rows] -= change * arm / arm.sum()
-            np.add.at(draws.influence, owners, influence)
+            draws.influence[rows] += _influence(average, points - plain[:, None], shares, own, moved)
+
+
+def _influence(
+    average: Average, deviations: np.ndarray, shares: np.ndarray, weights: np.ndarray, moved: _Moved | None
+) -> np.ndarray:
+    """Give each row's part in the sampling error, from the `_distribution`'s deviations from the statistic."""
+    scores = deviations if average.quantile is None else (deviations > 0) - (1 - average.quantile)
+    by_point = (scores * shares).mean(axis=0)
+    if moved is None:
+        return by_point.reshape(-1, weights.shape[1]).sum(axis=0)
+    unmoved, after, before = np.split(by_point, [-2 * len(moved.places), -len(moved.places)])
+    arm = (weights * moved.members).mean(axis=0)
+    influence = unmoved.reshape(-1, len(arm)).sum(axis=0) - (after + before).sum() * arm / arm.sum()
+    influence[moved.places] += after + before
+    return influence
 
 
 def _values(average: Average, state: State, run: _Run, simulation: int) -> np.ndarray:
@@ -286,11 +294,19 @@ def _values(average: Average, state: State, run: _Run, simulation: int) -> np.nd
         return simulated(spec, state, population, average.outcome, rng)
     rows, inverse = average.distinct
     view = Rows(spec, state, rows, population.settings)
-    if average.predictor is None:
+    if average.source == "median":
+        values = _median(view)
+    elif average.predictor is None:
         values = expected_over_groups(view, average.category, average.drawn_groups)
     else:
         values = view.common(average.predictor)
     return values if len(rows) in (1, len(inverse)) else np.take(values, inverse, axis=1)
+
+
+def _median(view: Rows, move: np.ndarray | float = 0.0) -> np.ndarray:
+    """Give the response's conditional median, with group effects at 0."""
+    submodel = view.spec.interest
+    return median(view.spec, [view.common(submodel.predictors[0]) + move], view.aux(submodel, effects=False))
 
 
 def _distribution(
@@ -340,6 +356,8 @@ def _moved(average: Average, run: _Run) -> _Moved | None:
     moves = [move[:, np.searchsorted(after_dropout, view.rows)] for move in moves]
     if average.predictor is not None:
         change = moves[0]
+    elif average.source == "median":
+        change = _median(view, moves[0]) - _median(view)
     elif submodel.residuals is not None:
         # The person's earlier residuals bear on the mean, and the MAR imputation has taken them in.
         line = submodel.to_line(replace(view, settings={}).response(submodel))
