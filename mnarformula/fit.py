@@ -22,6 +22,7 @@ from mnarformula.inputs import flag, whole_number
 from mnarformula.results import diagnosis, holdout, predictive, predictive_checks
 from mnarformula.results import loo as criteria
 from mnarformula.results import predict as predictions
+from mnarformula.results.alternatives import Alternative, find_alternatives
 from mnarformula.results.datatree import likelihood_group, posterior_tree
 from mnarformula.results.group_effects import effect_draws
 from mnarformula.results.impute import imputation_table, imputed_against_observed
@@ -36,7 +37,6 @@ from mnarformula.results.quantities import (
     warn_of_mar,
     with_notes,
 )
-from mnarformula.results.rivals import Rival, find_rivals
 from mnarformula.sensitivity.implied import implied_differences
 from mnarformula.sensitivity.local import local_sensitivity
 from mnarformula.spec.definition import PatternMixture
@@ -276,12 +276,12 @@ class Fit(FitViews):
 
     def diagnose(self) -> diagnosis.Diagnosis:
         """Report on convergence, integration error, other modes, and what the data say about each delta."""
-        return diagnosis.diagnose(self.model.spec, self.posterior, self._summary, self.rivals)
+        return diagnosis.diagnose(self.model.spec, self.posterior, self._summary, self.alternatives)
 
     @cached_property
-    def rivals(self) -> tuple[Rival, ...]:
+    def alternatives(self) -> tuple[Alternative, ...]:
         """How well other error distributions explain the observed data without the deltas that exclude 0."""
-        return find_rivals(self.model.spec, self.posterior)
+        return find_alternatives(self.model.spec, self.posterior)
 
     def implied(self) -> pd.DataFrame:
         """Say how much non-responders are implied to differ from comparable responders.

@@ -304,9 +304,9 @@ class Model:
         for problem in (*posterior.problems, *contradictions(self._built)):
             warn(problem)
         fit = Fit(self, posterior)
-        for rival in fit.rivals:
-            if rival.warns:
-                warn(str(rival))
+        for alternative in fit.alternatives:
+            if alternative.warns:
+                warn(str(alternative))
         return fit
 
     def sensitivity(

@@ -17,13 +17,13 @@ from mnarformula.inputs import flag
 from mnarformula.model import Model
 from mnarformula.results.compare import side_by_side
 from mnarformula.results.holdout import locate_truth
-from mnarformula.sensitivity import arguments, conclusions, delta_conclusions, members, tables
+from mnarformula.sensitivity import arguments, conclusions, delta_conclusions, mar_fits, tables
 from mnarformula.sensitivity.cells import Deltas, Predicate, select
 from mnarformula.sensitivity.checkpoint import begin
-from mnarformula.sensitivity.members import BASE, COMPLETE_CASES, FREE_DELTA, MAR, NO_DRAWS
+from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, FREE_DELTA, MAR, NO_DRAWS
 from mnarformula.sensitivity.runner import Runner
 from mnarformula.sensitivity.task import SUMMARY_COLUMNS, WHOLE_FIT, Outcome, Task, derive_seed
-from mnarformula.sensitivity.variants import Lineup, comparable_quantities, study_models
+from mnarformula.sensitivity.variants import StudyModels, comparable_quantities, study_models
 
 
 class Study(StudyViews):
@@ -82,7 +82,7 @@ class Study(StudyViews):
     @property
     def mar_rows(self) -> dict[str, str | None]:
         """For the base model and each variant, the name of its MAR model; None if it has none."""
-        return members.mar_rows({name: model.built for name, model in self.models.items()})
+        return mar_fits.mar_rows({name: model.built for name, model in self.models.items()})
 
     @property
     def repeats(self) -> dict[str, str]:
@@ -125,7 +125,7 @@ class Study(StudyViews):
             (``mean``) and its MAR fit's (``mar``). ``missingness`` is the first minus the second; ``estimator``
             is the second minus the base model's under MAR. ``failed`` marks a row that rests on a failed fit.
         """
-        return members.against_mar(self.summary(), self.mar_rows, self.quantities)
+        return mar_fits.against_mar(self.summary(), self.mar_rows, self.quantities)
 
     def compare(self) -> pd.DataFrame:
         """Set the models' parameters side by side, marking differences from the base model; see `compare`."""
@@ -209,10 +209,12 @@ class Study(StudyViews):
         There is one for each quantity, intercepts last: its range, what moves it, and the fits that it leaves
         out. Then come those on the free deltas, and on how far they rest on the error distribution.
         """
-        rivals = {name: fit.rivals for name, fit in self.fits.items() if not fit.posterior.problems}
+        alternatives = {
+            name: fit.alternatives for name, fit in self.fits.items() if not fit.posterior.problems
+        }
         return [
             *conclusions.about_quantities(self._findings(), self.quantities),
-            *delta_conclusions.about_rivals(rivals),
+            *delta_conclusions.about_alternatives(alternatives),
             *delta_conclusions.about_deltas(
                 self.deltas(), {name: fit.model.spec for name, fit in self.fits.items()}
             ),
@@ -282,30 +284,32 @@ def study(
         raise MnarError(f"`study` takes a Model, not a {type(model).__name__}.")
     has_grid = bool(model.deltas) or deltas is not None or plausible is not None
     cells = arguments.checked_cells(model, deltas) if has_grid else None
-    lineup = study_models(model, variants)
+    planned = study_models(model, variants)
     if not flag(free_deltas, "free_deltas"):
-        lineup.left_out |= {name: FREE_DELTA for name, each in lineup.models.items() if _has_free_delta(each)}
+        planned.left_out |= {
+            name: FREE_DELTA for name, each in planned.models.items() if _has_free_delta(each)
+        }
     quantities = arguments.checked_quantities(model, quantities)
     if truth is not None:
         truth = locate_truth(model.built, truth).truth
     seed, store = begin(model.spec, random_seed, checkpoint)
     runner = Runner(executor, store, progressbar)
 
-    tasks = _tasks(lineup, quantities, seed)
+    tasks = _tasks(planned, quantities, seed)
     if has_grid and cells is None:
         cells = arguments.default_cells(model, seed, runner)
     if cells is not None and plausible is not None:
         # A condition that no cell meets should not wait for the fits to say so.
         select(cells, plausible)
-    outcomes = _fit_models(lineup, tasks, runner)
+    outcomes = _fit_models(planned, tasks, runner)
     grid = None if cells is None else fit_cells(model, cells, quantities, seed, runner)
     chosen = None if grid is None or plausible is None else grid.where(plausible)
     result = Study(
-        lineup.models, outcomes, grid, chosen, quantities, truth, seed, lineup.notes, lineup.left_out
+        planned.models, outcomes, grid, chosen, quantities, truth, seed, planned.notes, planned.left_out
     )
-    for rival in result.fits[result.reference].rivals:
-        if rival.warns:
-            warn(str(rival))
+    for alternative in result.fits[result.reference].alternatives:
+        if alternative.warns:
+            warn(str(alternative))
     return result
 
 
@@ -313,29 +317,29 @@ def _has_free_delta(model: Model) -> bool:
     return not all(model.spec.parameter(label).fixed for label in model.spec.deltas)
 
 
-def _tasks(lineup: Lineup, quantities: Mapping[str, Any], seed: int) -> dict[str, Task]:
+def _tasks(planned: StudyModels, quantities: Mapping[str, Any], seed: int) -> dict[str, Task]:
     """Give each model that is to be fitted its task, and note the quantities that it cannot give."""
-    companions = {members.mar_name(name): name for name in lineup.models if name != BASE}
+    companions = {mar_fits.mar_name(name): name for name in planned.models if name != BASE}
     tasks = {}
     # The name picks the seed, so that adding a variant changes no other fit. MAR rows go last, so that one
     # that repeats a model takes that model's task.
-    for name in sorted(lineup.models, key=lambda name: name in companions):
-        if name in lineup.left_out:
+    for name in sorted(planned.models, key=lambda name: name in companions):
+        if name in planned.left_out:
             continue
-        member = lineup.models[name]
+        member = planned.models[name]
         repeated = [task for task in tasks.values() if task.model is member and name in companions]
         if repeated:
             tasks[name] = repeated[0]
             continue
-        kept, reasons = comparable_quantities(name, member, lineup.models[BASE], quantities)
+        kept, reasons = comparable_quantities(name, member, planned.models[BASE], quantities)
         # A variant's own notes say the same as those of its MAR row.
         if companions.get(name) not in tasks:
-            lineup.notes += reasons
+            planned.notes += reasons
         tasks[name] = Task(member, kept, derive_seed(seed, *name.encode()), WHOLE_FIT)
-    return {name: tasks[name] for name in lineup.models if name in tasks}
+    return {name: tasks[name] for name in planned.models if name in tasks}
 
 
-def _fit_models(lineup: Lineup, tasks: Mapping[str, Task], runner: Runner) -> dict[str, Outcome]:
+def _fit_models(planned: StudyModels, tasks: Mapping[str, Task], runner: Runner) -> dict[str, Outcome]:
     """Run each distinct task once, and note and warn of those that fail."""
     distinct = list(dict.fromkeys(tasks.values()))
     by_task = dict(zip(distinct, runner.run(distinct, "Models"), strict=True))
@@ -344,6 +348,6 @@ def _fit_models(lineup: Lineup, tasks: Mapping[str, Task], runner: Runner) -> di
         if outcome.posterior is None and name in (BASE, MAR):
             raise MnarError(f"The {name} model could not be fitted. {problems}")
         if problems:
-            lineup.notes.append(f"The model {name!r} failed its checks even when rerun. {problems}")
-            warn(lineup.notes[-1])
+            planned.notes.append(f"The model {name!r} failed its checks even when rerun. {problems}")
+            warn(planned.notes[-1])
     return {name: by_task[task] for name, task in tasks.items()}

@@ -13,7 +13,7 @@ from mnarformula.display.plots.cells import FAILED
 from mnarformula.display.responses import family_in_full
 from mnarformula.sensitivity.arguments import name_of_zero
 from mnarformula.sensitivity.conclusions import quoted
-from mnarformula.sensitivity.members import FREE_DELTA
+from mnarformula.sensitivity.mar_fits import FREE_DELTA
 from mnarformula.sensitivity.tables import extremes
 from mnarformula.spec.assumptions import coverage, mechanism, prior_lines, title, variable_assumptions
 from mnarformula.wording import counted
@@ -68,14 +68,14 @@ def of_fit(fit: Fit) -> Display:
     chains, draws, _ = posterior.values.shape
     sampling = f"{chains} x {draws:,} draws by {SAMPLERS[posterior.method]}, seed {posterior.seed}."
     if not posterior.problems:
-        doubted = any(rival.warns for rival in fit.rivals)
+        doubted = any(alternative.warns for alternative in fit.alternatives)
         sampling += " The computation passed its checks." if doubted else " Every check passed."
     return f"Fit: {spec.interest.formula}", [
         *(Piece("alert", problem) for problem in posterior.problems),
         *(
-            Piece("alert" if rival.warns else "note", str(rival))
-            for rival in fit.rivals
-            if not rival.fits_worse
+            Piece("alert" if alternative.warns else "note", str(alternative))
+            for alternative in fit.alternatives
+            if not alternative.fits_worse
         ),
         Piece("text", f"Family: {family_in_full(spec, spec.interest)}."),
         Piece("text", assumption(fit.model)),
@@ -135,11 +135,11 @@ def range_text(study: Study) -> str:
 
 
 def notes(study: Study) -> list[Piece]:
-    """Show a study's notes. Only a fit that failed, or a rival to the base model, is cause for alarm."""
+    """Show a study's notes. Only a fit that failed, or an alternative to the base model, is cause for alarm."""
     pieces = [
-        Piece("alert", f"In the base model: {rival}")
-        for rival in study.fits[study.reference].rivals
-        if rival.warns
+        Piece("alert", f"In the base model: {alternative}")
+        for alternative in study.fits[study.reference].alternatives
+        if alternative.warns
     ]
     pieces += [Piece("alert" if FAILED in note else "note", note) for note in study.notes]
     if free := [name for name, why in study.left_out.items() if why == FREE_DELTA]:

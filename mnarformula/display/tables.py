@@ -15,7 +15,7 @@ from mnarformula.results.compare import side_by_side
 from mnarformula.results.precision import estimate_style
 from mnarformula.results.quantities import UNDER_MAR
 from mnarformula.sensitivity.implied import implied_differences
-from mnarformula.sensitivity.members import BASE, COMPLETE_CASES, MAR
+from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, MAR
 from mnarformula.spec.assumptions import prior_lines, row_counts, title
 from mnarformula.spec.priors import prior_keys
 from mnarformula.wording import squeeze

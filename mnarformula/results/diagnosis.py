@@ -8,8 +8,8 @@ import pandas as pd
 
 from mnarformula.engine.posterior import Posterior
 from mnarformula.engine.summary import INTERVAL
+from mnarformula.results.alternatives import Alternative
 from mnarformula.results.delta_priors import prior_intervals
-from mnarformula.results.rivals import Rival
 from mnarformula.spec.types import Spec
 
 _CAVEAT = (
@@ -40,7 +40,7 @@ class Diagnosis:
     deltas : DataFrame
         One row a delta: its prior's and posterior's 95% intervals, ``width_ratio`` (the posterior's width
         over the prior's) and, in ``information``, what that amounts to.
-    rivals : tuple of Rival
+    alternatives : tuple of Alternative
         For each variable with a free delta whose interval excludes 0, how well another error distribution
         explains the observed data without it. These concern the model, and so are not among `problems`.
     """
@@ -56,7 +56,7 @@ class Diagnosis:
     integration_error: float
     modes: pd.DataFrame
     deltas: pd.DataFrame
-    rivals: tuple[Rival, ...] = ()
+    alternatives: tuple[Alternative, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -74,7 +74,7 @@ class Diagnosis:
         return float(self.convergence["r_hat"].max())
 
     def __repr__(self) -> str:
-        doubts = [str(rival) for rival in self.rivals if rival.warns]
+        doubts = [str(alternative) for alternative in self.alternatives if alternative.warns]
         passed = "The computation passed its checks, but:" if doubts else "Every check passed."
         lines = [passed if self.ok else "Do not rely on this fit yet:"]
         lines += [
@@ -91,7 +91,10 @@ class Diagnosis:
             lines.append("Modes: no other was found.")
         if len(self.deltas):
             lines += ["", "Deltas, prior against posterior:", *map(_delta_line, self.deltas.itertuples())]
-            for text in (*(str(rival) for rival in self.rivals if not rival.warns), _CAVEAT):
+            for text in (
+                *(str(alternative) for alternative in self.alternatives if not alternative.warns),
+                _CAVEAT,
+            ):
                 lines += ["", textwrap.fill(text, 100)]
         return "\n".join(lines)
 
@@ -120,7 +123,7 @@ def _delta_line(row: pd.Series) -> str:
 
 
 def diagnose(
-    spec: Spec, posterior: Posterior, summary: pd.DataFrame, rivals: tuple[Rival, ...] = ()
+    spec: Spec, posterior: Posterior, summary: pd.DataFrame, alternatives: tuple[Alternative, ...] = ()
 ) -> Diagnosis:
     """Gather the checks on a posterior whose free parameters are summarised in `summary`."""
     modes = pd.DataFrame(posterior.modes.reshape(-1, len(spec.parameters)), columns=list(spec.position))
@@ -138,7 +141,7 @@ def diagnose(
         integration_error=posterior.integration_error,
         modes=modes,
         deltas=_deltas(spec, posterior),
-        rivals=rivals,
+        alternatives=alternatives,
     )
 
 

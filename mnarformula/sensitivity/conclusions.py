@@ -9,7 +9,7 @@ import pandas as pd
 
 from mnarformula.results.precision import estimate_style
 from mnarformula.results.quantities import is_intercept, no_effect
-from mnarformula.sensitivity.members import BASE, COMPLETE_CASES, mar_name
+from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, mar_name
 from mnarformula.wording import counted, join_with_and
 
 ESTIMATE = ["mean", "lower", "upper"]

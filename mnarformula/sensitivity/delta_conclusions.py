@@ -5,28 +5,28 @@ from typing import Any
 
 import pandas as pd
 
+from mnarformula.results.alternative_models import models_of
+from mnarformula.results.alternatives import Alternative
 from mnarformula.results.compare import label_scales, scale_of
-from mnarformula.results.rival_models import models_of
-from mnarformula.results.rivals import Rival
 from mnarformula.sensitivity.conclusions import narrowest_style, quoted, written
-from mnarformula.sensitivity.members import BASE
+from mnarformula.sensitivity.mar_fits import BASE
 from mnarformula.spec.types import Spec
 from mnarformula.wording import join_with_and
 
 
-def about_rivals(rivals: Mapping[str, Sequence[Rival]]) -> list[str]:
+def about_alternatives(alternatives: Mapping[str, Sequence[Alternative]]) -> list[str]:
     """Give in full the first model's doubts about each variable, and name the other models that share them."""
-    doubted: dict[str, dict[str, Rival]] = {}
-    for name, found in rivals.items():
-        for rival in found:
-            if rival.warns:
-                doubted.setdefault(rival.variable, {})[name] = rival
+    doubted: dict[str, dict[str, Alternative]] = {}
+    for name, found in alternatives.items():
+        for alternative in found:
+            if alternative.warns:
+                doubted.setdefault(alternative.variable, {})[name] = alternative
     paragraphs = []
     for by_model in doubted.values():
         first, *others = by_model
         text = f"In “{first}”: {by_model[first]}"
         if others:
-            text += f" There is such a rival to {quoted(others)} too."
+            text += f" There is such an alternative to {quoted(others)} too."
         paragraphs.append(text)
     return paragraphs
 

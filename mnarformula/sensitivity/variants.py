@@ -17,7 +17,7 @@ from mnarformula.results.estimands import on_raw_scale, parts_of, reflects_mixtu
 from mnarformula.results.quantities import check_quantities, find_label
 from mnarformula.sensitivity.checkpoint import data_digest, model_digest
 from mnarformula.sensitivity.inheritance import carried_over
-from mnarformula.sensitivity.members import BASE, COMPLETE_CASES, MAR, NOT_TRIED, assumes_mar, mar_name
+from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, MAR, NOT_TRIED, assumes_mar, mar_name
 from mnarformula.spec.definition import PatternMixture
 from mnarformula.spec.updates import with_auxiliaries
 from mnarformula.wording import join_with_and, listing
@@ -38,7 +38,7 @@ type Proposal = tuple[str, dict[str, Any]]
 
 
 @dataclass
-class Lineup:
+class StudyModels:
     """A study's models by name, those that it lacks with the reason, and notes on both.
 
     Variants that have one MAR model in common hold the same object for it, which is then fitted once.
@@ -54,27 +54,27 @@ class Lineup:
         self.notes.append(note)
 
 
-def study_models(model: Model, variants: Mapping[str, Model] | None) -> Lineup:
+def study_models(model: Model, variants: Mapping[str, Model] | None) -> StudyModels:
     """Gather a study's models, each variant after its MAR model. A model that is MAR appears once."""
-    lineup = Lineup()
+    planned = StudyModels()
     try:
-        lineup.models[COMPLETE_CASES] = model.complete_cases()
+        planned.models[COMPLETE_CASES] = model.complete_cases()
     except MnarError as error:
-        lineup.skip(COMPLETE_CASES, f"The complete cases were not fitted. {error}")
+        planned.skip(COMPLETE_CASES, f"The complete cases were not fitted. {error}")
     if model.definition.selection or not assumes_mar(model.built):
-        lineup.models[MAR] = model.update(missingness=None)
-    lineup.models[BASE] = model
-    chosen = _proposed(model, lineup) if variants is None else _checked(model, variants)
-    at_random = {_identity(each): each for each in (*chosen.values(), *lineup.models.values())}
+        planned.models[MAR] = model.update(missingness=None)
+    planned.models[BASE] = model
+    chosen = _proposed(model, planned) if variants is None else _checked(model, variants)
+    at_random = {_identity(each): each for each in (*chosen.values(), *planned.models.values())}
     for name, variant in chosen.items():
         if not assumes_mar(variant.built):
             try:
                 companion = variant.update(missingness=None)
-                lineup.models[mar_name(name)] = at_random.setdefault(_identity(companion), companion)
+                planned.models[mar_name(name)] = at_random.setdefault(_identity(companion), companion)
             except MnarError as error:
-                lineup.skip(mar_name(name), f"The variant {name!r} has no MAR fit. {error}")
-        lineup.models[name] = variant
-    return lineup
+                planned.skip(mar_name(name), f"The variant {name!r} has no MAR fit. {error}")
+        planned.models[name] = variant
+    return planned
 
 
 def _identity(model: Model) -> tuple[str, ...]:
@@ -82,17 +82,17 @@ def _identity(model: Model) -> tuple[str, ...]:
     return data_digest(model.spec), model_digest(model.spec), repr(model)
 
 
-def _proposed(model: Model, lineup: Lineup) -> dict[str, Model]:
+def _proposed(model: Model, planned: StudyModels) -> dict[str, Model]:
     variants = {}
     for propose in (_other_errors, _other_transform, _other_missingness, _no_exclusions):
         for name, changes in propose(model):
             try:
                 variants[name], dropped = carried_over(model, model.update(**changes))
             except MnarError as error:
-                lineup.skip(name, f"The variant {name!r} was not tried. {error}")
+                planned.skip(name, f"The variant {name!r} was not tried. {error}")
                 continue
             if dropped:
-                lineup.notes.append(
+                planned.notes.append(
                     f"The variant {name!r} takes the default prior for {listing(dropped)}, because what "
                     "was set for the base model would not mean the same in it."
                 )

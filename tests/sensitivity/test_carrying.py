@@ -13,8 +13,8 @@ PANEL = {"id": "id", "time": "week"}
 
 
 def proposed(model):
-    lineup = study_models(model, None)
-    return lineup.models, " ".join(lineup.notes)
+    planned = study_models(model, None)
+    return planned.models, " ".join(planned.notes)
 
 
 @pytest.mark.parametrize("size", [0, 1])

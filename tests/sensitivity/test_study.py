@@ -161,8 +161,8 @@ def test_proposed_variants_change_one_assumption_each():
         missingness="observed ~ pw(level, 10) + eth * pw(change, 0)",
         priors={"nu": 4, "age": bmb.Prior("Normal", mu=0.01, sigma=0.01), "observed_Intercept": 1},
     )
-    lineup = study_models(model, None)
-    models, notes = lineup.models, lineup.notes
+    planned = study_models(model, None)
+    models, notes = planned.models, planned.notes
     variants = [
         "normal errors",
         "skewed errors",

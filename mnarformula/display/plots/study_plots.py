@@ -29,7 +29,7 @@ from mnarformula.results.quantities import (
     resolved,
 )
 from mnarformula.sensitivity.arguments import coefficient_labels
-from mnarformula.sensitivity.members import BASE
+from mnarformula.sensitivity.mar_fits import BASE
 
 if TYPE_CHECKING:
     from mnarformula.fit import Fit

@@ -28,7 +28,7 @@ from mnarformula.results.conditional_means import is_linear
 from mnarformula.results.quantities import is_intercept, no_effect
 from mnarformula.sensitivity.arguments import name_of_zero
 from mnarformula.sensitivity.implied import delta_models
-from mnarformula.sensitivity.members import BASE, MAR
+from mnarformula.sensitivity.mar_fits import BASE, MAR
 from mnarformula.wording import counted
 
 if TYPE_CHECKING:
@@ -287,7 +287,7 @@ def _checks(study: Study) -> Iterator[Piece]:
         "note",
         f"These checks are of the {study.reference} model. Passing them does not make its assumptions true.",
     )
-    yield from (Piece("text", str(rival)) for rival in fit.rivals if not rival.warns)
+    yield from (Piece("text", str(alternative)) for alternative in fit.alternatives if not alternative.warns)
     yield _figure(fit.plot_check, "Each sub-model's replicates against the completed data.")
     caption = "Posterior predictive checks. A p-value in bold is below 0.025 or above 0.975."
     yield Piece("table", tables.checks(fit), caption)

@@ -11,7 +11,7 @@ import numpy as np
 
 from mnarformula.display.naming import SAMPLERS, fixed_values
 from mnarformula.sensitivity.conclusions import quoted
-from mnarformula.sensitivity.members import BASE, COMPLETE_CASES, FREE_DELTA, MAR, NO_DRAWS, NOT_TRIED
+from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, FREE_DELTA, MAR, NO_DRAWS, NOT_TRIED
 from mnarformula.spec.assumptions import mechanism, row_counts, variable_assumptions
 from mnarformula.version import __version__
 from mnarformula.wording import counted, join_with_and
@@ -130,11 +130,12 @@ def _other_models(study: Study) -> list[str]:
     for why, template in _LEFT_OUT.items():
         if names := [name for name, reason in study.left_out.items() if reason == why]:
             sentences.append(template.format(quoted(names)))
-    for rival in fits[study.reference].rivals:
-        if rival.warns:
+    for alternative in fits[study.reference].alternatives:
+        if alternative.warns:
             sentences.append(
-                f"A model with {rival.distribution} and no delta for {rival.variable} explained the observed data "
-                f"{rival.verdict}, so the estimated departure may reflect only the error distribution."
+                f"A model with {alternative.distribution} and no delta for {alternative.variable} explained "
+                f"the observed data {alternative.verdict}, so the estimated departure may reflect only the "
+                "error distribution."
             )
     return sentences
 

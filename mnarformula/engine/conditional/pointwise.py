@@ -39,16 +39,28 @@ def log_likelihood(
     keep = at is None and can_keep(posterior, draws, spec.panel.people.size)
     if keep and key in kept:
         return kept[key].copy()
+    values = _by_person(*_points(spec, posterior, draws, roles, at))
+    if keep:
+        kept[key] = values.copy()
+    return values
+
+
+def total_log_likelihood(spec: Spec, posterior: Posterior, draws: np.ndarray) -> float:
+    """Sum `log_likelihood` at the draws' mean, more quickly, and as accurately as an information criterion needs."""
+    return float(_by_person(*_points(spec, posterior, draws, ROLES, "mean"), quick=True).sum())
+
+
+def _points(
+    spec: Spec, posterior: Posterior, draws: np.ndarray, roles: Collection[str], at: Literal["mean"] | None
+) -> tuple[Factors, np.ndarray, np.ndarray]:
+    """Give the factors, the unknowns that people share, and the points at which to evaluate them."""
     factors = Factors(spec, roles)
     shared = np.flatnonzero(shared_unknowns(factors))
     points = _with_shared(spec, posterior, draws, shared)
     if at == "mean":
         whole = np.append(np.zeros(len(spec.parameters), bool), factors.unknowns.discrete[shared])
         points = np.where(whole, np.round(points.mean(axis=0)), points.mean(axis=0))[None]
-    values = _by_person(factors, shared, points)
-    if keep:
-        kept[key] = values.copy()
-    return values
+    return factors, shared, points
 
 
 def _with_shared(spec: Spec, posterior: Posterior, draws: np.ndarray, shared: np.ndarray) -> np.ndarray:
@@ -60,11 +72,19 @@ def _with_shared(spec: Spec, posterior: Posterior, draws: np.ndarray, shared: np
 
 
 def _by_person(
-    factors: Factors, shared: np.ndarray, points: np.ndarray, people: np.ndarray | None = None
+    factors: Factors,
+    shared: np.ndarray,
+    points: np.ndarray,
+    people: np.ndarray | None = None,
+    quick: bool = False,
 ) -> np.ndarray:
     with serial_blas(), Work(spare_cores(), False) as work, np.errstate(all="ignore"):
         target = likelihood_given(factors, shared, lambda _: points, people)
-        target = calibrate_people(target, spaced(points, CALIBRATION_POINTS), 2e-3).finer
+        tolerance = 2e-3
+        if quick and target.rule.adapts(target.shapes):
+            # People's errors add up in a total. The coarsest rule is skipped: the next can match it by chance.
+            target, tolerance = target.finer(), float(np.clip(3 / target.weights.size, 1.5e-3, 6e-3))
+        target = calibrate_people(target, spaced(points, CALIBRATION_POINTS), tolerance).finer
         return np.array(work.map(target.by_person, points)) + factors.log_jacobian(to_raw=True)
 
 

@@ -11,24 +11,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri
 
-from mnarformula.engine.conditional.pointwise import log_likelihood
+from mnarformula.engine.conditional.pointwise import total_log_likelihood
 from mnarformula.engine.posterior import Posterior
 from mnarformula.engine.sampling.posterior_mode import posterior_mode
 from mnarformula.engine.summary import INTERVAL
 from mnarformula.errors import MnarError
 from mnarformula.families.sinh_arcsinh import from_normal
+from mnarformula.results.alternative_models import AlternativeModel, alternative_models, models_of
 from mnarformula.results.delta_priors import prior_intervals
 from mnarformula.results.evaluate import Rows, coefficient_terms, own_rows
 from mnarformula.results.latent_draws import people_with_gaps, spread, states
 from mnarformula.results.precision import estimate_style
-from mnarformula.results.rival_models import RivalModel, models_of, rival_models
 from mnarformula.spec.types import Spec
 
-# A lead in log likelihood, after Akaike's charge of 1 a parameter. A true model trails a given rival by this
-# much in about 2% of data sets at worst.
-CLEARLY_BETTER = 2.0
-# A rival is set aside only at the difference in AIC, 10, that is usually said to leave a model no support.
-CLEARLY_WORSE = -5.0
+# Differences in AIC. A true model is behind a given alternative by 4 in about 2% of data sets at worst; one
+# that is behind by 10 is usually said to have no support.
+CLEARLY_BETTER, CLEARLY_WORSE = -4.0, 10.0
 # Enough draws to average over, for group effects and for the gaps of one variable.
 _DRAWS = 100
 # A coefficient that moves by fewer posterior SDs than this is not mentioned.
@@ -43,7 +41,7 @@ _FAILURES = (MnarError, ArithmeticError, np.linalg.LinAlgError)
 
 
 @dataclass(frozen=True)
-class Rival:
+class Alternative:
     """The best of the models that have another error distribution in place of a variable's deltas.
 
     Print it for an account in words.
@@ -52,13 +50,13 @@ class Rival:
     ----------
     variable : str
     deltas : tuple of str
-        The variable's free deltas whose 95% intervals exclude 0. The rival has all its deltas at 0.
+        The variable's free deltas whose 95% intervals exclude 0. The alternative has all its deltas at 0.
     distribution : str
         Such as ``"right-skewed errors (sinh-arcsinh)"``.
-    lead : float
-        The rival's log likelihood minus the fit's, less 1 for each further parameter. NaN if that is unknown.
+    aic_difference : float
+        The alternative's AIC minus the fit's, so that below 0 it fits better. NaN if that is unknown.
     estimates : tuple of str
-        What the rival does to the estimates, unless it fits clearly worse.
+        What the alternative does to the estimates, if it is cause for a warning.
     remedy : str
         The nearest model that a user can fit.
     skewed : bool
@@ -68,7 +66,7 @@ class Rival:
     variable: str
     deltas: tuple[str, ...]
     distribution: str = ""
-    lead: float = np.nan
+    aic_difference: float = np.nan
     estimates: tuple[str, ...] = ()
     remedy: str = ""
     skewed: bool = False
@@ -79,17 +77,22 @@ class Rival:
 
         A symmetric distribution that is cut off on one side can mimic a skewed one, so such a fit seldom trails.
         """
-        return self.lead > CLEARLY_BETTER or (self.skewed and not self.fits_worse)
+        return self.fits_better or (self.skewed and not self.fits_worse)
+
+    @property
+    def fits_better(self) -> bool:
+        """Whether it explains the observed data clearly better than the fit."""
+        return self.aic_difference < CLEARLY_BETTER
 
     @property
     def fits_worse(self) -> bool:
         """Whether it explains the observed data clearly worse than the fit."""
-        return self.lead < CLEARLY_WORSE
+        return self.aic_difference > CLEARLY_WORSE
 
     @property
     def verdict(self) -> str:
         """How well it explains the observed data, beside the fit."""
-        return "better" if self.lead > CLEARLY_BETTER else "less well" if self.fits_worse else "about as well"
+        return "better" if self.fits_better else "less well" if self.fits_worse else "about as well"
 
     def __str__(self) -> str:
         labels = " and ".join(self.deltas)
@@ -98,40 +101,44 @@ class Rival:
             if self.deltas[1:]
             else f"The 95% interval of {labels} excludes 0"
         )
-        if np.isnan(self.lead):
+        if np.isnan(self.aic_difference):
             return (
                 f"{found}. The fit could not be compared with other error distributions for {self.variable}."
             )
-        rival = f"a model with {self.distribution} and no delta for {self.variable}"
-        score = f"its AIC is {abs(2 * self.lead):,.1f} {'lower' if self.lead > 0 else 'higher'}"
+        alternative = f"a model with {self.distribution} and no delta for {self.variable}"
+        score = (
+            f"its AIC is {abs(self.aic_difference):,.1f} {'lower' if self.aic_difference < 0 else 'higher'}"
+        )
         if self.fits_worse:
             return (
-                f"{found}. The best rival tried, {rival}, explains the observed data {self.verdict} ({score}). That "
-                "does not show why values are missing: a model that was not tried may do as well."
+                f"{found}. The best alternative tried, {alternative}, explains the observed data "
+                f"{self.verdict} ({score}). That does not show why values are missing: a model that was not "
+                "tried may do as well."
             )
+        moved = f"Under it, {', and '.join(self.estimates)}. " if self.estimates else ""
         return (
-            f"{found}, but {rival} explains the observed data {self.verdict} ({score}). Under it, "
-            f"{', and '.join(self.estimates)}. So the delta may reflect only the shape of the errors; neither "
-            f"model shows why values are missing. Try {self.remedy}, and fix the deltas with sensitivity()."
+            f"{found}, but {alternative} explains the observed data {self.verdict} ({score}). {moved}"
+            "So the delta may reflect only the shape of the errors; neither model shows why values are "
+            f"missing. Try {self.remedy}, and fix the deltas with sensitivity()."
         )
 
 
-def find_rivals(spec: Spec, posterior: Posterior) -> tuple[Rival, ...]:
-    """Give the best rival for each numeric variable that has a free delta whose interval excludes 0."""
+def find_alternatives(spec: Spec, posterior: Posterior) -> tuple[Alternative, ...]:
+    """Give the best alternative for each numeric variable that has a free delta whose interval excludes 0."""
     excluding = _excluding_zero(spec, posterior)
-    rivals = []
+    alternatives = []
     for variable in dict.fromkeys(str(each.subject) for each in spec.missingness):
         places = {place for each in spec.missingness if each.subject == variable for place in each.parameters}
         deltas = [label for label in spec.deltas if spec.position[label] in places]
         found = tuple(label for label in deltas if label in excluding)
         if not found or not models_of(spec, variable):
             continue
-        if models := list(rival_models(spec.fixing(dict.fromkeys(deltas, 0.0)), variable)):
-            rival = Rival(variable, found)
+        if models := list(alternative_models(spec.fixing(dict.fromkeys(deltas, 0.0)), variable)):
+            alternative = Alternative(variable, found)
             with suppress(*_FAILURES):
-                rival = _best(spec, posterior, rival, models)
-            rivals.append(rival)
-    return tuple(rivals)
+                alternative = _best(spec, posterior, alternative, models)
+            alternatives.append(alternative)
+    return tuple(alternatives)
 
 
 def _excluding_zero(spec: Spec, posterior: Posterior) -> set[str]:
@@ -144,29 +151,33 @@ def _excluding_zero(spec: Spec, posterior: Posterior) -> set[str]:
     return {label for label, excludes in zip(spec.deltas, found, strict=True) if excludes}
 
 
-def _best(spec: Spec, posterior: Posterior, rival: Rival, models: list[RivalModel]) -> Rival:
-    """Fill in `rival` from the best of `models`."""
+def _best(
+    spec: Spec, posterior: Posterior, alternative: Alternative, models: list[AlternativeModel]
+) -> Alternative:
+    """Fill in `alternative` from the best of `models`."""
     scored = []
     for model in models:
         with suppress(*_FAILURES):
             mode = posterior_mode(model.spec, posterior.seed)
-            scored.append((_score(model, mode), model, mode))
+            scored.append((_aic(model, mode), model, mode))
     if not (scored := [each for each in scored if np.isfinite(each[0])]):
-        return rival
-    score, model, mode = max(scored, key=lambda each: each[0])
-    distribution, remedy = _described(spec, rival.variable, model, mode)
-    lead = score - _score(RivalModel(spec), posterior)
-    if not np.isfinite(lead):
-        return rival
-    skewed = "skewed" in distribution and models_of(spec, rival.variable)[0].family.elliptical
-    rival = replace(rival, distribution=distribution, lead=lead, remedy=remedy, skewed=skewed)
-    if rival.fits_worse:
-        return rival
-    return replace(rival, estimates=_moved(spec, posterior, rival.variable, model, mode))
+        return alternative
+    aic, model, mode = min(scored, key=lambda each: each[0])
+    distribution, remedy = _described(spec, alternative.variable, model, mode)
+    difference = aic - _aic(AlternativeModel(spec), posterior)
+    if not np.isfinite(difference):
+        return alternative
+    skewed = "skewed" in distribution and models_of(spec, alternative.variable)[0].family.elliptical
+    alternative = replace(
+        alternative, distribution=distribution, aic_difference=difference, remedy=remedy, skewed=skewed
+    )
+    if not alternative.warns:
+        return alternative
+    return replace(alternative, estimates=_moved(spec, posterior, alternative.variable, model, mode))
 
 
-def _score(model: RivalModel, posterior: Posterior) -> float:
-    """Give minus half the AIC, at the centre of the main mode and given the effects that people share."""
+def _aic(model: AlternativeModel, posterior: Posterior) -> float:
+    """Give the AIC, at the centre of the main mode and given the effects that people share."""
     draws = spread(posterior, 4 * _DRAWS if len(posterior.flat) > 1 else _DRAWS)
     if len(posterior.modes) > 1:
         # The mean of several modes would lie in the valley between them.
@@ -174,11 +185,11 @@ def _score(model: RivalModel, posterior: Posterior) -> float:
         steps = (posterior.flat[draws, None] - posterior.modes) / np.where(spreads > 0, spreads, 1.0)
         nearest = np.square(steps).sum(axis=-1).argmin(axis=1)  # for each draw
         draws = draws[nearest == np.bincount(nearest).argmax()]
-    return float(log_likelihood(model.spec, posterior, draws, at="mean").sum()) - model.size
+    return 2 * (model.size - total_log_likelihood(model.spec, posterior, draws))
 
 
-def _described(spec: Spec, variable: str, model: RivalModel, mode: Posterior) -> tuple[str, str]:
-    """Name a rival's distribution, and the nearest that a user can fit."""
+def _described(spec: Spec, variable: str, model: AlternativeModel, mode: Posterior) -> tuple[str, str]:
+    """Name an alternative's distribution, and the nearest that a user can fit."""
     fitted, submodel = models_of(spec, variable)[0], models_of(model.spec, variable)[0]
     values = {name: float(mode.flat[0, places[0]]) for name, places in submodel.auxiliary.items()}
 
@@ -220,9 +231,9 @@ def _shape(skew: float, tails: float) -> str:
 
 
 def _moved(
-    spec: Spec, posterior: Posterior, variable: str, model: RivalModel, mode: Posterior
+    spec: Spec, posterior: Posterior, variable: str, model: AlternativeModel, mode: Posterior
 ) -> tuple[str, ...]:
-    """Say what a rival does to the variable's average, and to the coefficient of interest that moves most."""
+    """Say what an alternative does to the variable's average, and to the coefficient of interest that moves most."""
     submodel = models_of(spec, variable)[0]
     # Undoing a log can leave heavy-tailed errors with no mean.
     plain = submodel.transform.is_identity and submodel.family.support != "positive"
@@ -246,7 +257,7 @@ def _moved(
 def _completed_averages(spec: Spec, posterior: Posterior, variable: str, statistic: str) -> np.ndarray:
     """Give the mean or median of a variable's observed and imputed values, in each of some draws."""
     rows = np.concatenate([own_rows(spec, each) for each in models_of(spec, variable)])
-    drawn = states(spec, posterior, spread(posterior, _DRAWS), "rival", people_with_gaps(spec))
+    drawn = states(spec, posterior, spread(posterior, _DRAWS), "alternative", people_with_gaps(spec))
     submodel, average = models_of(spec, variable)[0], np.mean if statistic == "mean" else np.median
     return np.concatenate([average(Rows(spec, state, rows).response(submodel), axis=1) for state in drawn])
 

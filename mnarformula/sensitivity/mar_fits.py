@@ -1,4 +1,4 @@
-"""Who is who in a study: the names of its models, and the MAR fit that each is measured from."""
+"""The names of a study's models, and the MAR fit that each is measured from."""
 
 from collections.abc import Collection, Mapping
 

@@ -1,4 +1,4 @@
-"""The rivals of a model with a free delta: the same model with no delta and another error distribution."""
+"""The alternatives to a model with a free delta: the same model with no delta and another error distribution."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -13,14 +13,14 @@ from mnarformula.families.sinh_arcsinh import SinhArcsinh, from_normal, to_norma
 from mnarformula.formula.steps import Affine, Monotone
 from mnarformula.spec.types import Distribution, Parameter, Spec, SubModel
 
-# Values at which a family's own shape parameters do nothing, so that the rival's take their place.
+# Values at which a family's own shape parameters do nothing, so that the alternative's take their place.
 _NEUTRAL = {"t": {"nu": 100.0}, "skewnormal": {"alpha": 0.0}}
 # A transform that gains less log likelihood than this in a plain regression is not worth a joint model.
 _LEAST_GAIN = 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class RivalModel:
+class AlternativeModel:
     """A model to set against the fitted one.
 
     Attributes
@@ -45,21 +45,21 @@ def models_of(spec: Spec, variable: str) -> list[SubModel]:
     )
 
 
-def rival_models(spec: Spec, variable: str) -> Iterator[RivalModel]:
+def alternative_models(spec: Spec, variable: str) -> Iterator[AlternativeModel]:
     """Give `variable` each other error distribution that is worth trying; none if it is a factor."""
     main = models_of(spec, variable)[0]
     family = main.family
     if family.name == "poisson":
-        yield RivalModel(
+        yield AlternativeModel(
             _with_family(spec, variable, lambda old: get_family("negativebinomial", old.link.name))
         )
     if not family.continuous:
         return
     if main.residuals is None:
-        yield RivalModel(_with_family(spec, variable, lambda old: SinhArcsinh(old.link, old)))
+        yield AlternativeModel(_with_family(spec, variable, lambda old: SinhArcsinh(old.link, old)))
     elif family.name == "gaussian":
         # Only normal and t errors can be correlated.
-        yield RivalModel(_with_family(spec, variable, lambda old: get_family("t")))
+        yield AlternativeModel(_with_family(spec, variable, lambda old: get_family("t")))
     # Skew in the group effects, or in correlated residuals, is beyond the errors' own shape.
     if (main.groups or main.residuals) and family.elliptical:
         yield from _transformed(spec, main)
@@ -89,7 +89,7 @@ def _with_family(spec: Spec, variable: str, change: Callable[[Family], Family]) 
     return replace(spec, submodels=tuple(submodels), parameters=tuple(parameters)).fixing(neutral)
 
 
-def _transformed(spec: Spec, submodel: SubModel) -> Iterator[RivalModel]:
+def _transformed(spec: Spec, submodel: SubModel) -> Iterator[AlternativeModel]:
     """Transform a variable towards normal, keeping its mean and SD so that the priors still suit it."""
     if not submodel.family.line.is_identity:
         return
@@ -107,7 +107,9 @@ def _transformed(spec: Spec, submodel: SubModel) -> Iterator[RivalModel]:
         return 0.5 * len(values) * np.log(residuals.var()) - log_slope.sum()
 
     best = optimize.minimize(misfit, np.zeros(2), bounds=[(-3, 3), (-1, 1)])
-    if not misfit(np.zeros(2)) - best.fun > _LEAST_GAIN:
+    # With t errors the model has heavy tails already, so only skew counts as a gain.
+    tails = best.x[1] if submodel.family.name == "t" else 0.0
+    if not misfit(np.array([0.0, tails])) - best.fun > _LEAST_GAIN:
         return
     shape = float(best.x[0]), float(np.exp(best.x[1]))
     bend = Monotone(
@@ -125,7 +127,7 @@ def _transformed(spec: Spec, submodel: SubModel) -> Iterator[RivalModel]:
         Affine(float(bent.mean() - values.mean() / slope), slope),
     )
     changed = replace(submodel, transform=replace(submodel.transform, steps=steps))
-    yield RivalModel(
+    yield AlternativeModel(
         replace(spec, submodels=tuple(changed if each is submodel else each for each in spec.submodels)),
         shape,
     )
