@@ -62,7 +62,7 @@ class Panel:
     external : ndarray of bool
         The rows that come from another study.
     absorbs_between_waves : bool
-        Whether an absorbing level can be reached at an unscheduled visit; false only for a version 1 file.
+        Whether an absorbing level can be reached at an unscheduled visit.
     """
 
     variables: Mapping[str, Variable]

@@ -13,11 +13,9 @@ import pandas as pd
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError, warn
 from mnarformula.inputs import is_finite
-from mnarformula.results.conditional_means import is_transformed, require_mean
+from mnarformula.results.conditional_means import require_mean
 from mnarformula.results.estimands import (
-    AVERAGE_MEDIAN,
     OPERATORS,
-    AverageMedian,
     Combination,
     Contrast,
     Estimand,
@@ -53,7 +51,6 @@ __all__ = [
     "draws_frame",
     "find_label",
     "find_quantity",
-    "from_version_1",
     "ignoring_mixture",
     "is_intercept",
     "moves_responses",
@@ -107,16 +104,6 @@ def resolved(built: Built, quantities: Quantities) -> dict[str, Quantity]:
                 one = with_parts(quantity, partial(in_level, by=(column, level)))
                 pairs.append((None if name is None else f"{name}, {column} = {level}", one))
     return with_names(pairs)
-
-
-def from_version_1(spec: Spec, quantity: Any) -> Any:
-    """Give the quantity that one in a version 1 file stood for, which under a transform was no mean."""
-    if not isinstance(quantity, Mean | Contrast) or quantity.scale == "link":
-        return quantity
-    transformed = is_transformed(spec.interest)
-    if isinstance(quantity, Contrast):
-        return replace(quantity, statistic=AVERAGE_MEDIAN if transformed else "mean")
-    return AverageMedian(quantity.at) if transformed else quantity
 
 
 def find_quantity(quantities: Mapping[str, Any], name: Any) -> str:

@@ -23,7 +23,11 @@ from mnarformula.spec.definition import (
     Missingness,
     PatternMixture,
 )
+from mnarformula.spec.resolved import Priors, Reading, Resolved
+from mnarformula.spec.roles import Roles
+from mnarformula.spec.types import CovariancePrior, Distribution
 
+_RESOLVED = (Resolved, Reading, Roles, Priors, Distribution, CovariancePrior)
 _QUANTITIES = (AverageMedian, Combination, Contrast, Mean, Median, Quantile)
 # The only classes that a file can ask for.
 _RECORDS = {
@@ -37,6 +41,7 @@ _RECORDS = {
         PatternMixture,
         CovariateModel,
         Range,
+        *_RESOLVED,
     )
 }
 

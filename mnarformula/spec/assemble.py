@@ -1,6 +1,6 @@
 """Give each draft its parameters, and so make it a sub-model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -44,7 +44,8 @@ _UNCORRELATED = 1e-9  # a correlation that is only rounding error
 class Assembler:
     """Turns drafts into sub-models; the model of interest comes first, since others may read its effects."""
 
-    def __init__(self, model_frame: ModelFrame, register: Register) -> None:
+    def __init__(self, model_frame: ModelFrame, register: Register, saved: Collection[str] = ()) -> None:
+        self._saved = set(saved)  # the labels of a saved model
         self.model_frame = model_frame
         self.register = register
         self.deltas: list[str] = []
@@ -232,13 +233,14 @@ class Assembler:
     def _estimable(
         self, draft: Draft, design: Design, prefix: str, levels: list[str | None]
     ) -> tuple[Design, Aliases]:
-        """Leave out the columns that no row can have, except deltas and those with a prior of the user's."""
-        if draft.automatic or self.model_frame.defaults_version == 1:
+        """Leave out the columns that no row can have, except deltas, saved ones and those given a prior."""
+        if draft.automatic:
             return design, Aliases()
 
         def stays(term: Term, label: str) -> bool:
             keys = [prefix + term.name, *(prefix + indexed(label, level) for level in levels)]
-            return is_delta(self.model_frame, draft, term) or any(map(self.register.is_given, keys))
+            wanted = any(map(self.register.is_given, keys)) or not self._saved.isdisjoint(keys[1:])
+            return wanted or is_delta(self.model_frame, draft, term)
 
         return without_empty_cells(self.model_frame, draft, design, stays)
 

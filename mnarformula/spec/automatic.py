@@ -26,7 +26,7 @@ from mnarformula.spec.covariate_types import binary_transform, discrete_family, 
 from mnarformula.spec.definition import CovariateModel
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.interest import require_order
-from mnarformula.spec.plain_models import plain_model, plain_shape
+from mnarformula.spec.plain_models import plain_shape
 from mnarformula.spec.screening import ROWS_PER_COLUMN, Regression
 from mnarformula.spec.shapes import choose_shape
 from mnarformula.spec.statements import Imputation, Statements
@@ -122,10 +122,7 @@ class AutomaticModels:
         """
         model_frame, constants = self.model_frame, self.interest.design.constants
         model = self.resolved.get(prefix)
-        if model is None and self.statements.definition.defaults_version == 1:
-            model = plain_model(model_frame, name, predictors, self.floors, bool(transition))
-            model = model if like is None else replace(_shape_of(like), terms=model.terms)
-        elif model is None:
+        if model is None:
             formulas = self.statements.interest
             found = candidate_terms(model_frame, formulas, name, predictors, self.scales, bool(transition))
             model = self._choose(name, rows, found, bool(transition), like)
@@ -189,7 +186,7 @@ class AutomaticModels:
         taken = {text for term in self.interest.design.terms for text in (term.name, *term.labels)}
         own = [key for key in definition.priors if key.startswith(f"{name}_") and key not in taken]
         shaped = any(each in key for key in own for each in ("_skew", "_tailweight", "_threshold", "_sigma_"))
-        if definition.defaults_version > 1 and (shaped or not own):
+        if shaped or not own:
             return None
         return plain_shape(name, self.model_frame.panel.variables[name], self.floors.get(name))
 

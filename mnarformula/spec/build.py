@@ -27,6 +27,7 @@ from mnarformula.spec.interest import draft_interest
 from mnarformula.spec.missingness import draft_missingness
 from mnarformula.spec.priors import Register
 from mnarformula.spec.reasons import carry_reasons
+from mnarformula.spec.resolved import Priors, Reading, Resolved
 from mnarformula.spec.roles import Roles, assign_roles
 from mnarformula.spec.statements import Statements, read_statements
 from mnarformula.spec.types import Spec
@@ -67,9 +68,17 @@ class Built:
     definition: Definition
     columns: tuple[str, ...]
     constants: Mapping[str, Constants]
+    reading: Reading
     settled: Mapping[str, np.ndarray] = field(default_factory=dict)
     roles: Roles = field(default_factory=Roles)
     covariate_models: Mapping[str, CovariateModel] = field(default_factory=dict)
+
+    @property
+    def resolved(self) -> Resolved:
+        """What was decided beyond the arguments and the covariate models, as `Definition.resolved` takes it."""
+        return Resolved(
+            tuple(self.spec.position), self.reading, self.roles, self.constants, Priors.of(self.spec)
+        )
 
     @property
     def pattern_mixture(self) -> PatternMixture | None:
@@ -89,21 +98,14 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
     family = get_family(definition.family, definition.link)
     in_use = {*statements.predictors, *statements.groups, *statements.main.left_names[1:]}
     fill = {name: rule for name, rule in definition.fill.items() if name in in_use or not inherited.fill}
-    model_frame = _model_frame(statements, family, fill)
+    model_frame, settled = read_data(statements, family, fill)
     columns = tuple(name for name in definition.data.columns if name in model_frame.panel.variables)
-    settled = {
-        each.name: settle(
-            model_frame, each.name, absorbing_code(model_frame, each.name, each.given.absorbing)
-        )
-        for each in statements.imputations
-        if each.given.absorbing is not None
-    }
 
     interest = draft_interest(model_frame, statements, family)
     check_response(model_frame, interest, statements.lower_bounds.get(interest.response))
     missingness, masks = draft_missingness(model_frame, statements.selections)
     _refuse_filled_deltas(model_frame, missingness, fill)
-    roles = assign_roles(model_frame, statements, interest, missingness)
+    roles = definition.resolved.roles or assign_roles(model_frame, statements, interest, missingness)
     auxiliaries = draft_auxiliaries(model_frame, statements, roles, interest)
     covariates = CovariateModels(
         model_frame, statements, roles, [interest, *auxiliaries, *missingness]
@@ -115,7 +117,7 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
         _check_pattern_mixture(model_frame, statements, definition.pattern_mixture, interest)
 
     register = Register(definition.priors, inherited.priors)
-    assembler = Assembler(model_frame, register)
+    assembler = Assembler(model_frame, register, definition.resolved.labels)
     main = assembler.submodel(interest, definition.residuals)
     after = [assembler.submodel(draft) for draft in (*auxiliaries, *missingness)]
     before = [assembler.submodel(draft) for draft in covariates]
@@ -141,10 +143,42 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
         tuple(assembler.deltas),
         register.joint_priors(),
     )
+    spec = definition.resolved.priors.put_into(spec)
     constants = dict(zip(("mean", "sigma"), (design.constants for design in interest.designs), strict=False))
     constants["response"] = interest.transform.constants
     chosen = {draft.name: draft.resolved for draft in (*covariates, *auxiliaries) if draft.resolved}
-    return Built(spec, model_frame.ledger, applied, columns, constants, settled, roles, chosen)
+    return Built(
+        spec, model_frame.ledger, applied, columns, constants, model_frame.reading, settled, roles, chosen
+    )
+
+
+def read_data(
+    statements: Statements, family: Family, fill: Mapping[str, str]
+) -> tuple[ModelFrame, dict[str, np.ndarray]]:
+    """Make the panel; give also the missing slots whose values an absorbing level decides."""
+    model_frame = _model_frame(statements, family, fill)
+    settled = {
+        each.name: settle(
+            model_frame, each.name, absorbing_code(model_frame, each.name, each.given.absorbing)
+        )
+        for each in statements.imputations
+        if each.given.absorbing is not None
+    }
+    return model_frame, settled
+
+
+def _default_reading(statements: Statements, family: Family) -> Reading:
+    by_wave = _has_parameters_by_wave(statements)
+    # A lag in the model of interest is one wave long, so it needs values at a declared wave that has no rows.
+    looks_back = any(call.function == "lag" for _, calls in statements.main.uses for call in calls)
+    return Reading(
+        keeps_unused_answers=family.ordinal,
+        skips_empty_waves=by_wave,
+        adds_empty_waves=looks_back and not by_wave,
+        counts_empty_waves=True,
+        absorbs_between_waves=True,
+        shift_covariate=None,
+    )
 
 
 def _model_frame(statements: Statements, family: Family, fill: Mapping[str, str]) -> ModelFrame:
@@ -162,15 +196,15 @@ def _model_frame(statements: Statements, family: Family, fill: Mapping[str, str]
         raise MnarError(
             f"{column!r} holds the reasons for missing responses, so no formula can also read it."
         )
-    current = definition.defaults_version > 1
+    reading = definition.resolved.reading or _default_reading(statements, family)
     require_columns(frame, [*definition.varying, *filter(None, named)])
-    shift = _shift_only_column(statements) if current else None
-    if shift is not None and (is_blank(frame[shift]) & ~is_blank(frame[statements.response])).any():
-        covariates.remove(shift)  # It is blank for some who answered, so it holds reasons.
-        reasons.append(shift)
+    if (shift := _shift_only_column(statements)) is not None and shift != reading.shift_covariate:
+        if (is_blank(frame[shift]) & ~is_blank(frame[statements.response])).any():
+            covariates.remove(shift)  # It is blank for some who answered, so it holds reasons.
+            reasons.append(shift)
+        else:
+            reading = replace(reading, shift_covariate=shift)
     studies = _other_studies(statements)
-    by_wave = current and _has_parameters_by_wave(statements)
-
     absorbing = [each.name for each in statements.imputations if each.given.absorbing is not None]
 
     def make(coded: Sequence[str] = (), waves: Sequence[Any] | None = definition.waves) -> ModelFrame:
@@ -188,13 +222,13 @@ def _model_frame(statements: Statements, family: Family, fill: Mapping[str, str]
             changing=[*absorbing, *definition.varying],
             first_only=statements.first_only,
             carried=reasons,
-            scales=[statements.response] if family.ordinal and current else [],
+            scales=[statements.response] if reading.keeps_unused_answers else [],
             at_risk=bool(statements.selections),
-            skip_empty_waves=by_wave,
+            skip_empty_waves=reading.skips_empty_waves,
             external=studies,
         )
-        panel = replace(panel, absorbs_between_waves=current)
-        return ModelFrame(frame, panel, ledger, coded, definition.defaults_version)
+        panel = replace(panel, absorbs_between_waves=reading.absorbs_between_waves)
+        return ModelFrame(frame, panel, ledger, reading, coded)
 
     model_frame = make()
     # Numbers under C() can be compared as they are, but can only be imputed, or labelled True, as a factor.
@@ -204,10 +238,8 @@ def _model_frame(statements: Statements, family: Family, fill: Mapping[str, str]
         if (variable := model_frame.panel.variables[name]).levels is None
         and (np.isnan(variable.values).any() or pd.api.types.is_bool_dtype(frame[name]))
     ]
-    # A lag in the model of interest is one wave long, so it needs values at a declared wave that has no rows.
     declared = model_frame.ledger.declared_waves
-    looks_back = any(call.function == "lag" for _, calls in statements.main.uses for call in calls)
-    if looks_back and current and not by_wave and len(declared) > len(model_frame.panel.waves):
+    if reading.adds_empty_waves and len(declared) > len(model_frame.panel.waves):
         return make(coded, declared)
     return make(coded) if coded else model_frame
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from mnarformula.errors import MnarError
 from mnarformula.formula.steps import Range
+from mnarformula.spec.resolved import Resolved
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,9 +235,8 @@ class Definition:
     covariate_models : mapping of str to CovariateModel
         Models to use instead of choosing them from `data`, in order, by the prefix of their labels. Only a
         saved model, or one whose priors alone were updated, has any.
-    defaults_version : int
-        The version of the file format whose defaults fill in what the arguments leave open. Only a model
-        from a version 1 file has 1.
+    resolved : Resolved
+        The other decisions that a saved model was built with.
     """
 
     formula: str
@@ -259,7 +259,7 @@ class Definition:
     extra_data: pd.DataFrame | None = None
     constants: Mapping[str, Any] = field(default_factory=dict)
     covariate_models: Mapping[str, CovariateModel] = field(default_factory=dict)
-    defaults_version: int = 2
+    resolved: Resolved = field(default_factory=Resolved)
 
     @property
     def is_complete_cases(self) -> bool:

@@ -19,6 +19,7 @@ from mnarformula.formula.response import Transform, bind_response
 from mnarformula.formula.terms import Design, Term, bind
 from mnarformula.spec.columns import evaluate, observed_on
 from mnarformula.spec.definition import CovariateModel
+from mnarformula.spec.resolved import Reading
 from mnarformula.spec.types import Role
 from mnarformula.wording import first_rows
 
@@ -82,8 +83,7 @@ class RowNames:
 class ModelFrame:
     """The panel while sub-models are drafted, which adds their derived variables to it.
 
-    `numbers` are the numeric columns that it holds as factors for the sake of ``C()``. `defaults_version` is
-    the definition's.
+    `numbers` are the numeric columns that it holds as factors for the sake of ``C()``.
     """
 
     def __init__(
@@ -91,10 +91,10 @@ class ModelFrame:
         frame: pd.DataFrame,
         panel: Panel,
         ledger: Ledger,
+        reading: Reading,
         numbers: Collection[str] = (),
-        defaults_version: int = 2,
     ) -> None:
-        self.defaults_version = defaults_version
+        self.reading = reading
         self.numbers = numbers
         self.frame = frame
         self.panel = panel
@@ -113,7 +113,7 @@ class ModelFrame:
     def wave_places(self) -> np.ndarray | None:
         """Give each wave's place among the declared waves; None if they are the same."""
         declared = self.ledger.declared_waves
-        if len(declared) <= len(self.panel.waves) or self.defaults_version == 1:
+        if len(declared) <= len(self.panel.waves) or not self.reading.counts_empty_waves:
             return None
         return np.array([declared.index(wave) for wave in self.panel.waves])
 

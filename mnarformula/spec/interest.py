@@ -32,9 +32,11 @@ def draft_interest(model_frame: ModelFrame, statements: Statements, family: Fami
     trials = _trials(model_frame, statements, family, covered & seen)
     defined = everywhere if trials is None else everywhere[~np.isnan(trials)]
 
+    constants = definition.constants or definition.resolved.constants
+
     def designs(rows: np.ndarray) -> list[Design]:
         return [
-            model_frame.bind(formula, rows, constants=definition.constants.get(part))
+            model_frame.bind(formula, rows, constants=constants.get(part))
             for part, formula in zip(("mean", "sigma"), statements.interest, strict=False)
         ]
 
@@ -53,7 +55,7 @@ def draft_interest(model_frame: ModelFrame, statements: Statements, family: Fami
         role="interest",
         formula="; ".join(formula.text for formula in statements.interest),
         response=response,
-        transform=model_frame.bind_left(main, everywhere[covered], definition.constants.get("response")),
+        transform=model_frame.bind_left(main, everywhere[covered], constants.get("response")),
         family=family,
         rows=rows,
         design=bound[0],

@@ -1,20 +1,15 @@
-"""Covariate models that follow only a variable's type: linear, and normal unless it is a level or a count.
+"""Covariate models that follow only a variable's type: normal unless it is a level or a count.
 
-Priors that a user gives for a covariate's model are in these units, and version 1 files were fitted under them.
+Priors that a user gives for a covariate's model are in these units.
 """
-
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from mnarformula.data.panel import Variable
 from mnarformula.formula.parser.syntax import name_node
 from mnarformula.formula.terms import level_label
-from mnarformula.spec.candidates import MOST_LEVELS
 from mnarformula.spec.covariate_types import ENOUGH_TO_TELL, factor_family, observed_values
 from mnarformula.spec.definition import CovariateModel
-from mnarformula.spec.drafts import ModelFrame
 
 # Beyond these, whole numbers are as well described by a normal distribution.
 _LARGEST_COUNT, _LARGEST_MEAN_COUNT = 30, 6.0
@@ -37,27 +32,3 @@ def plain_shape(name: str, variable: Variable, floor: float | None) -> Covariate
     if distinct[0] == floor:
         return CovariateModel("gaussian", f"sqrt({excess})")
     return CovariateModel("lognormal", text) if floor == 0 else CovariateModel("gaussian", f"log({excess})")
-
-
-def plain_model(
-    model_frame: ModelFrame,
-    name: str,
-    predictors: Sequence[str],
-    floors: Mapping[str, float],
-    transition: bool,
-) -> CovariateModel:
-    """Regress a variable on its previous value if it is a `transition`, and on each of `predictors`."""
-    variables = model_frame.panel.variables
-
-    def term(other: str) -> str:
-        shape = plain_shape(other, variables[other], floors.get(other))
-        is_count = shape.family in ("poisson", "negativebinomial")
-        return shape.left if is_count and not np.isnan(variables[other].values).any() else shape.as_predictor
-
-    terms = [f"lag({term(name)})"] if transition else []
-    for other in predictors:
-        if len(variables[other].levels or ()) <= MOST_LEVELS:
-            terms.append(
-                f"first({term(other)})" if other in model_frame.ledger.first_wave_only else term(other)
-            )
-    return replace(plain_shape(name, variables[name], floors.get(name)), terms=tuple(terms))

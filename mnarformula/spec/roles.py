@@ -108,8 +108,6 @@ def assign_roles(
         (beside_deltas if has_delta else without_deltas).update(read)
 
     covariates = with_imputation_inputs(of_interest | layout)
-    if statements.definition.defaults_version == 1:
-        covariates.update(name for name in statements.predictors if name not in asked)
     outside = with_imputation_inputs((beside_deltas - without_deltas).difference(asked) | imputed.keys())
     outside -= covariates
     candidates = [name for name in statements.predictors if name not in {*covariates, *outside, *asked}]

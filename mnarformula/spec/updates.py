@@ -1,6 +1,6 @@
 """Make one model from another: with some arguments changed, or on its complete cases."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,9 @@ from mnarformula.spec.arguments import as_fields
 from mnarformula.spec.build import Built, Inherited
 from mnarformula.spec.columns import observed_on
 from mnarformula.spec.definition import Definition, GivenPrior, Impute, PriorEntry
+from mnarformula.spec.priors import WILDCARDS, prior_keys
+from mnarformula.spec.resolved import Resolved
+from mnarformula.spec.statements import read_statements
 from mnarformula.wording import listing, squeeze
 
 
@@ -45,9 +48,44 @@ def updated(built: Built, parent: Definition, changes: Mapping[str, Any]) -> tup
         fields.setdefault("link", None)
     if "data" in fields:
         fields["constants"] = {}
+    saved = _still_resolved(built, replace(parent, **fields), changes)
     # New priors are for the labels that the model has now.
-    fields["covariate_models"] = {} if changes.keys() - {"priors"} else built.covariate_models
+    fields["covariate_models"] = built.covariate_models if saved or changes.keys() <= {"priors"} else {}
+    fields["resolved"] = saved or Resolved()
     return replace(parent, **fields), Inherited(set(kept), "impute" not in changes, "fill" not in changes)
+
+
+def _still_resolved(built: Built, new: Definition, changes: Mapping[str, Any]) -> Resolved | None:
+    """Keep what a saved model was built with, if only its priors or its assumption about the gaps change."""
+    old, spec, roles = built.definition, built.spec, built.roles
+    if not old.resolved.labels or changes.keys() - {"priors", "missingness"}:
+        return None
+    freed: list[int] = []
+    if "missingness" in changes:
+        if (old.selection or new.selection) and (roles.outside or roles.unasked):
+            return None  # The missingness formulas decide these roles.
+        if {*read_statements(old, True).predictors} != {*read_statements(new, True).predictors}:
+            return None
+        freed += [place for submodel in spec.missingness for place in submodel.parameters]
+    entries = changes.get("priors", {})
+    named = {squeeze(key): entry for key, entry in (entries or {}).items()}
+    for submodel in spec.submodels:
+        own = submodel.parameters
+        reached = {
+            place: named[key]
+            for place in own
+            for key in map(squeeze, prior_keys(spec.parameters[place]))
+            if key in named
+        }
+        # Default priors are joint, so one that is asked for brings those of its whole sub-model.
+        reset = any(entry is None and place not in spec.delta_places for place, entry in reached.items())
+        wildcard = submodel.role == "interest" and not named.keys().isdisjoint(WILDCARDS)
+        freed += own if entries is None or reset or wildcard else reached
+    return _without_priors(old.resolved, {spec.parameters[place].label for place in freed})
+
+
+def _without_priors(resolved: Resolved, labels: Collection[str]) -> Resolved:
+    return replace(resolved, priors=resolved.priors.without(labels))
 
 
 def with_auxiliaries(built: Built, names: Sequence[str]) -> tuple[str | Impute, ...]:
@@ -80,9 +118,9 @@ def with_deltas(built: Built, values: Mapping[str, float]) -> Built:
         kept = {
             key: entry for key, entry in definition.priors.items() if squeeze(key) not in map(squeeze, values)
         }
-        return replace(
-            built, spec=built.spec.fixing(values), definition=replace(definition, priors=kept | values)
-        )
+        resolved = _without_priors(definition.resolved, values)
+        definition = replace(definition, priors=kept | values, resolved=resolved)
+        return replace(built, spec=built.spec.fixing(values), definition=definition)
     sizes = list((mixture.shifts | values).values())
     shift: Any = sizes[0]
     if isinstance(mixture.shift, Mapping):
@@ -144,7 +182,7 @@ def complete_cases(built: Built) -> tuple[Definition, Inherited]:
         extra_data=None,
         constants=built.constants,
     )
-    return replace(definition, covariate_models={}), Inherited(set(parent.priors))
+    return replace(definition, covariate_models={}, resolved=Resolved()), Inherited(set(parent.priors))
 
 
 def _warn_of_lost_references(built: Built, rows: np.ndarray) -> None:

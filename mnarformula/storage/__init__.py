@@ -1,9 +1,10 @@
 """Save fits, grids and studies to one netCDF file, and load them again."""
 
+import warnings
 from os import PathLike
 from typing import Any
 
-from mnarformula.errors import MnarError
+from mnarformula.errors import MnarError, MnarWarning
 from mnarformula.fit import Fit
 from mnarformula.grid import Grid
 from mnarformula.results.datatree import posterior_tree
@@ -35,7 +36,7 @@ def load(path: str | PathLike[str]) -> Any:
     """Read a file that `Fit.save`, `Grid.save` or `Study.save` wrote.
 
     Nothing in the file is run as code. The model is rebuilt from its formulas and its columns of the data,
-    with the priors that it had when it was saved.
+    with the priors and the covariate models that it had when it was saved.
 
     Parameters
     ----------
@@ -45,6 +46,9 @@ def load(path: str | PathLike[str]) -> Any:
     -------
     Fit, Grid or Study
     """
-    kind, contents = netcdf.read(path)
-    reader = Reader(contents)
+    with warnings.catch_warnings():
+        # Whatever was odd about the data was said when the model was first made.
+        warnings.simplefilter("ignore", MnarWarning)
+        kind, contents = netcdf.read(path)
+        reader = Reader(contents)
     return {"fit": reader.fit, "grid": reader.grid, "study": reader.study}[kind](contents["result"])

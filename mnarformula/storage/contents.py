@@ -138,7 +138,7 @@ class Reader:
             truth,
             record["seed"],
             record["notes"],
-            record.get("left_out"),
+            record["left_out"],
         )
 
     def _posterior(self, model: Model, number: int) -> Posterior:

@@ -1,6 +1,5 @@
-"""A model as its arguments and resolved priors, and a posterior by label, so that files outlive the code."""
+"""A model as its arguments and what was resolved, and a posterior by label, so that files outlive the code."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -8,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.data.frames import kept_rows
-from mnarformula.engine.likelihood.covariance_priors import covariance_blocks
 from mnarformula.engine.likelihood.unknowns import Unknowns
 from mnarformula.engine.posterior import Posterior
-from mnarformula.errors import MnarError, MnarWarning
+from mnarformula.errors import MnarError
 from mnarformula.model import Model
-from mnarformula.spec.definition import Definition, GivenPrior
-from mnarformula.spec.types import Distribution, Spec
+from mnarformula.spec.definition import Definition
+from mnarformula.spec.types import Spec
 from mnarformula.storage.frames import frame_from, frame_record
 from mnarformula.wording import listing
 
@@ -36,7 +34,6 @@ def model_record(model: Model) -> dict[str, Any]:
         return frame_record(kept)
 
     arguments = vars(definition) | {
-        "covariate_models": dict(model.built.covariate_models),
         "data": used(definition.data),
         "extra_data": used(definition.extra_data),
         "impute": tuple(replace(each, extra_data=used(each.extra_data)) for each in definition.impute),
@@ -45,59 +42,42 @@ def model_record(model: Model) -> dict[str, Any]:
             for each in definition.auxiliary
         ),
         "categorical": tuple(name for name in definition.categorical if name in model.columns),
+        "varying": tuple(name for name in definition.varying if name in model.columns),
+        "covariate_models": model.built.covariate_models,
+        "resolved": model.built.resolved,
     }
-    return {
-        "arguments": arguments,
-        "priors": _resolved_priors(model.spec),
-        "rows": len(model.spec.panel.person),
-    }
+    return {"arguments": arguments, "rows": len(model.spec.panel.person)}
 
 
-def model_from(record: dict[str, Any]) -> Model:
-    """Rebuild a model, and refuse if this version reads its formulas or data differently."""
+def definition_from(arguments: dict[str, Any]) -> Definition:
+    """Put the frames among a record's arguments together again."""
 
     def frame(saved: dict[str, Any] | None) -> pd.DataFrame | None:
         return None if saved is None else frame_from(saved)
 
-    arguments, priors = record["arguments"], record["priors"]
     frames = {name: frame(arguments[name]) for name in ("data", "extra_data")}
-    impute = tuple(replace(each, extra_data=frame(each.extra_data)) for each in arguments["impute"])
-    auxiliary = tuple(
-        each if isinstance(each, str) else replace(each, extra_data=frame(each.extra_data))
-        for each in arguments.get("auxiliary", ())
-    )
-    with warnings.catch_warnings():
-        # Whatever was odd about the data was said when the model was first made.
-        warnings.simplefilter("ignore", MnarWarning)
-        model = Model.from_definition(
-            Definition(**arguments | frames | {"impute": impute, "auxiliary": auxiliary})
+    formulas = {
+        name: tuple(
+            each if isinstance(each, str) else replace(each, extra_data=frame(each.extra_data))
+            for each in arguments[name]
         )
-    current = _resolved_priors(model.spec)
-    if current.keys() != priors.keys() or len(model.spec.panel.person) != record["rows"]:
-        changed = sorted(current.keys() ^ priors.keys())
+        for name in ("impute", "auxiliary")
+    }
+    return Definition(**arguments | frames | formulas)
+
+
+def model_from(record: dict[str, Any]) -> Model:
+    """Rebuild a model, and refuse if this version reads its formulas or data differently."""
+    definition = definition_from(record["arguments"])
+    model = Model.from_definition(definition)
+    changed = sorted(model.spec.position.keys() ^ definition.resolved.labels)
+    if changed or len(model.spec.panel.person) != record["rows"]:
         raise MnarError(
             "This version of mnarformula builds another model from the saved formulas and "
             f"data: it differs in {listing(changed) or 'its rows'}. Load the file with the version in its "
             "`written_by` attribute, or fit again."
         )
-    # The defaults may have changed since, but the draws belong to the priors of that day.
-    changed_priors = {label: prior for label, prior in priors.items() if prior != current[label]}
-    return model.update(priors=changed_priors) if changed_priors else model
-
-
-def _resolved_priors(spec: Spec) -> dict[str, GivenPrior | float | None]:
-    """Give each label's prior in a form that `priors` accepts; None if it is part of an elicited one."""
-    priors = {
-        each.label: GivenPrior(each.prior.name, dict(each.prior.arguments), each.centred)
-        if isinstance(each.prior, Distribution)
-        else each.prior
-        for each in spec.parameters
-    }
-    for block in (each.covariance for each in covariance_blocks(spec) if each.covariance.prior is None):
-        priors |= {
-            spec.parameters[j].label: GivenPrior("LKJCorr", {"eta": block.eta}) for j in block.correlation
-        }
-    return priors
+    return model
 
 
 def unknown_names(spec: Spec) -> pd.MultiIndex:

@@ -13,9 +13,10 @@ import xarray as xr
 from mnarformula.errors import MnarError
 from mnarformula.files import as_path, written_atomically
 from mnarformula.sensitivity.packing import pack, unpack
+from mnarformula.storage import version_1
 from mnarformula.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 GROUP = "mnarformula"
 PARTS = ("structure", "buffer")
 
@@ -46,7 +47,7 @@ def write(path: str | PathLike[str], kind: str, contents: Any, idata: xr.DataTre
 
 
 def read(path: str | PathLike[str]) -> tuple[str, Any]:
-    """Give the kind of result in a file, and its contents."""
+    """Give the kind of result in a file, and its contents in today's format."""
     source = as_path(path)
     if not source.is_file():
         raise MnarError(
@@ -66,7 +67,8 @@ def read(path: str | PathLike[str]) -> tuple[str, Any]:
         raise MnarError(damaged) from error
     if _checksum(arrays) != attributes.get("checksum"):
         raise MnarError(damaged)
-    return attributes["kind"], unpack(arrays)
+    kind, contents = attributes["kind"], unpack(arrays)
+    return kind, version_1.upgraded(kind, contents) if attributes["format_version"] == 1 else contents
 
 
 def _check_format(source: Path, attributes: Mapping[str, Any]) -> None:

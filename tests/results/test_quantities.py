@@ -5,7 +5,8 @@ from scipy import integrate, optimize, special, stats
 
 import mnarformula as mf
 from mnarformula.results import latent_draws as states
-from mnarformula.results.quantities import from_version_1, quantity_draws
+from mnarformula.results.estimands import AVERAGE_MEDIAN, AverageMedian
+from mnarformula.results.quantities import quantity_draws
 
 
 @pytest.fixture(scope="module")
@@ -80,20 +81,13 @@ def test_t_errors_under_a_log_have_medians_and_no_mean(data, fit_at):
     assert fit.estimate(ratio).index.item() == "g: b / a (median)"
 
 
-def test_version_1_quantities_keep_their_meaning(data, fit_at):
+def test_the_average_of_conditional_medians(data, fit_at):
     fit = fit_at(mf.Model("log(y) ~ x * g + (1|site)", data, "t"), BETA, 8)
     a, b = np.exp(eta(data, 0)).mean(), np.exp(eta(data, 1)).mean()
-    saved = [
-        mf.Mean({"g": "a"}),
-        mf.Contrast("g", "b", "a", scale="ratio"),
-        mf.Contrast("x", 1, 0, {"g": "a"}),
-    ]
-    found = [value(fit, from_version_1(fit.model.spec, each)) for each in saved]
-    assert found == pytest.approx([a, b / a, 0.5])
-    assert (
-        fit.estimate(from_version_1(fit.model.spec, mf.Mean())).index.item() == "average conditional median"
-    )
-    assert from_version_1(mf.Model("y ~ x", data).spec, mf.Mean()) == mf.Mean()
+    assert value(fit, AverageMedian({"g": "a"})) == pytest.approx(a)
+    ratio = mf.Contrast("g", "b", "a", scale="ratio", statistic=AVERAGE_MEDIAN)
+    assert value(fit, ratio) == pytest.approx(b / a)
+    assert fit.estimate(AverageMedian()).index.item() == "average conditional median"
 
 
 @pytest.mark.parametrize(
