@@ -163,3 +163,46 @@ def test_a_mean_covers_when_the_model_is_mildly_wrong(wrong):
     table = pd.concat(rows)
     assert 0.91 <= ((table["lower"] < 0) & (table["upper"] > 0)).mean() <= 0.99
     assert abs(table["mean"].mean()) < 0.25 * table["mean"].std()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("missingness", ["observed ~ x + y", mf.PatternMixture(0)])
+def test_every_quantity_goes_through_a_study_and_a_file(data, tmp_path, missingness):
+    frame = data.assign(y=np.log(data.y).mask(data.index % 4 == 0))
+    quantities = {
+        "median": mf.Median(by="g"),
+        "top": mf.Quantile(0.9),
+        "share": mf.Mean(of="I(y > 2)", where="x > 0"),
+        "net": 2 * mf.Contrast("g", "b", "a", statistic="median") - mf.Mean(),
+    }
+    model = mf.Model("y ~ x + g", frame, missingness=missingness)
+    study = mf.study(model, {}, [-1, 0, 1], quantities, free_deltas=False, random_seed=1, progressbar=False)
+    table = study.grid.summary().query("quantity == 'median, g = a'")
+    assert table["mean"].is_monotonic_increasing or table["mean"].is_monotonic_decreasing
+    assert table["mean"].iloc[1] == pytest.approx(np.log(data.y[data.g == "a"]).median(), abs=0.1)
+    bound = table["lower"].iloc[:2].mean()
+    assert -1 < study.grid.tipping_point("median, g = a", bound).iloc[:, 0].min() <= 0
+    assert "among those with x &gt; 0" in study.report(tmp_path / "report.html").read_text("utf-8")
+    study.save(tmp_path / "study.nc")
+    loaded = mf.load(tmp_path / "study.nc")
+    assert loaded.quantities == study.quantities
+    assert loaded.summary().equals(study.summary())
+
+
+def test_a_shifted_log_odds_ratio_agrees_with_multiple_imputation(data):
+    rng = np.random.default_rng(1)
+    frame = data.assign(y=(rng.random(SIZE) < special.expit(data.x + (data.g == "b"))) * 1.0)
+    frame["y"] = frame.y.mask(rng.random(SIZE) < 0.3)
+    model = mf.Model("y ~ x + g", frame, "bernoulli", missingness=mf.PatternMixture({"g": {"b": -10}}))
+    fit = model.fit(random_seed=1, progressbar=False)
+    design = np.column_stack([np.ones(SIZE), data.x, data.g == "b"])
+
+    def logistic(y):
+        beta = optimize.root(lambda beta: design.T @ (y - special.expit(design @ beta)), np.zeros(3)).x
+        chance = special.expit(design @ beta)
+        return beta[2], np.linalg.inv(design.T * chance * (1 - chance) @ design)[2, 2]
+
+    estimates, variances = np.transpose([logistic(each.y.to_numpy(float)) for each in fit.complete(100)])
+    found = fit.estimate(mf.Contrast("g", "b", "a")).iloc[0]
+    assert found["mean"] == pytest.approx(estimates.mean(), abs=0.2 * found["sd"])
+    assert found["sd"] == pytest.approx(np.sqrt(variances.mean() + estimates.var()), rel=0.1)
