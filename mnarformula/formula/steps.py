@@ -98,14 +98,14 @@ class Power:
 
 @dataclass(frozen=True)
 class Codes:
-    """Numbers the increasing `values` 0, 1, ..., and is linear between them."""
+    """Numbers the increasing `values` 0, 1, ...; any other value gets the number of the nearest."""
 
     values: tuple[float, ...]
     increasing = True
 
     def __call__(self, x: Values) -> Values:
         """Apply it, to known values."""
-        return np.interp(x, self.values, range(len(self.values)))
+        return np.rint(np.interp(x, self.values, range(len(self.values))))
 
     def inverse(self, z: Values) -> Values:
         """Undo it."""

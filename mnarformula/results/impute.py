@@ -50,10 +50,9 @@ def level_names(spec: Spec, submodel: SubModel) -> dict[float, Any] | None:
     variable = spec.panel.variables[submodel.response]
     if variable.levels is not None:
         return {float(code): level for code, level in enumerate(variable.levels)}
-    if submodel.family.support != "levels":
+    if not submodel.family.binary:
         return None
-    count = submodel.auxiliary["threshold"].size + 1 if submodel.family.ordinal else 2
-    return {float(raw): f"{raw:g}" for raw in submodel.to_raw(np.arange(float(count)))}
+    return {float(raw): f"{raw:g}" for raw in submodel.to_raw(np.array([0.0, 1.0]))}
 
 
 def draw_gaps(

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import special, stats
+from scipy.cluster.vq import vq
 
 from mnarformula.data.panel import Variable
 from mnarformula.formula.response import Transform
@@ -18,6 +19,10 @@ _LEAST_TOP_COUNT, _LARGEST_MEAN_COUNT = 6, 6.0
 _RARE_ROWS, _RARE_SHARE = 2, 0.005
 # A heap holds at least this many rows and this share, and this many times what its neighbours hold.
 _HEAP_ROWS, _HEAP_SHARE, _HEAP_RATIO = 3, 0.01, 1.5
+# Between two humps, a window this many SDs wide holds less than this share of what it holds on either.
+_WINDOW, _DIP = 0.5, 0.7
+# Values that stand for a humped distribution: one for this many rows, within these limits.
+_ROWS_PER_CLASS, _CLASSES = 20, (8, 16)
 
 
 def observed_values(variable: Variable) -> np.ndarray:
@@ -70,6 +75,29 @@ def heaped_ends(seen: np.ndarray) -> tuple[bool, bool]:
         return bool(from_end.size > 3 and from_end[0] >= max(least, _HEAP_RATIO * from_end[1:4].mean()))
 
     return heaped(counts), heaped(counts[::-1])
+
+
+def dip_between_humps(values: np.ndarray, step: float = 0.0) -> float:
+    """Give, in standard errors, how far the count in a moving window falls between two humps; 0 for one hump."""
+    ordered, width = np.sort(values), _WINDOW * values.std()
+    if step:  # Every window must span as many possible values.
+        width = step * (np.floor(width / step) + 0.5)
+    starts = np.linspace(ordered[0] - width, ordered[-1], 200)
+    starts = ordered[0] + step * (np.rint((starts - ordered[0]) / step) - 0.25) if step else starts
+    counts = np.searchsorted(ordered, starts + width) - np.searchsorted(ordered, starts)
+    humps = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
+    return float(((humps - counts) / np.sqrt(humps + counts + 1))[counts < _DIP * humps].max(initial=0.0))
+
+
+def representative_values(seen: np.ndarray) -> tuple[float, ...]:
+    """Pick a few observed values, each near the mean of those to which it is the nearest (k-means)."""
+    count, distinct = int(np.clip(seen.size // _ROWS_PER_CLASS, *_CLASSES)), np.unique(seen)
+    shares = (np.arange(count) + 0.5) / count
+    centres = (np.quantile(seen, shares) + distinct[0] + shares * np.ptp(distinct)) / 2
+    for _ in range(20):
+        nearest = np.unique(vq(seen, centres)[0], return_inverse=True)[1]
+        centres = np.bincount(nearest, seen) / np.bincount(nearest)
+    return tuple(np.unique(distinct[vq(centres, distinct)[0]]).tolist())
 
 
 def recording_step(seen: np.ndarray) -> float:

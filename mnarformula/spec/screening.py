@@ -1,4 +1,4 @@
-"""Quick regressions on a variable's observed rows, which show what its automatic model needs."""
+"""Quick regressions on a variable's observed rows, to learn which further columns predict it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -119,7 +119,7 @@ def fit_normal(regression: Regression, responses: np.ndarray, side: np.ndarray) 
 
 def linearised(matrix: np.ndarray, y: np.ndarray, binary: bool) -> tuple[np.ndarray, np.ndarray]:
     """Give the working response and weights of a logistic regression, or else a Poisson one."""
-    mean = (y + y.mean()) / 2
+    mean = (y + (y.sum() + 0.5) / (y.size + 1)) / 2
     eta = special.logit(mean) if binary else np.log(mean)
     for _ in range(_REWEIGHTING_STEPS):
         mean = special.expit(eta) if binary else np.exp(eta)
@@ -127,8 +127,20 @@ def linearised(matrix: np.ndarray, y: np.ndarray, binary: bool) -> tuple[np.ndar
         working = eta + (y - mean) / weight
         regression = Regression.on(matrix, weight=weight)
         residuals = regression.residuals(working[:, None]) / regression.root_weight
-        eta = np.clip(working - residuals[:, 0], -10, 10)
+        eta = np.clip(working - residuals[:, 0], -10, 10 if binary else 30)
     return working, weight
+
+
+def score_test(scores: np.ndarray, unit: np.ndarray | None = None) -> float:
+    """Give the p-value that `scores` (rows by columns) have mean 0, with a variance robust within each `unit`."""
+    if unit is not None:
+        codes = np.unique(unit, return_inverse=True)[1]
+        sums = np.zeros((codes.max() + 1, scores.shape[1]))
+        np.add.at(sums, codes, scores)
+        scores = sums
+    # The statistic is the explained sum of squares when a constant is regressed on the scores.
+    slopes, _, rank, _ = np.linalg.lstsq(scores, np.ones(len(scores)), rcond=1e-8)
+    return float(special.chdtrc(rank, max((scores @ slopes).sum(), 0.0))) if rank else 1.0
 
 
 def select(regression: Regression, y: np.ndarray, blocks: Mapping[str, np.ndarray]) -> list[str]:
@@ -142,9 +154,7 @@ def select(regression: Regression, y: np.ndarray, blocks: Mapping[str, np.ndarra
             added = basis(regression.residuals(block))
             explained = added.T @ residuals
             if explained @ explained > _LEAST_SHARE * (residuals @ residuals):
-                # A robust score test, since a skewed response fails the F test's assumptions.
-                scores = basis(added * (residuals * y.size / np.linalg.norm(residuals))[:, None]).sum(axis=0)
-                evidence[name] = special.chdtrc(added.shape[1], scores @ scores)
+                evidence[name] = score_test(added * residuals[:, None])
         significant = [name for name in evidence if evidence[name] < _SIGNIFICANT]
         if not significant:
             break

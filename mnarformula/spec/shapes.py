@@ -17,7 +17,12 @@ from mnarformula.families.links import LINKS
 from mnarformula.formula.parser.tree import exact_number
 from mnarformula.formula.response import Transform
 from mnarformula.formula.steps import Range
-from mnarformula.spec.covariate_types import heaped_ends, recording_step
+from mnarformula.spec.covariate_types import (
+    dip_between_humps,
+    heaped_ends,
+    recording_step,
+    representative_values,
+)
 from mnarformula.spec.definition import CovariateModel
 from mnarformula.spec.screening import Regression, fit_normal
 
@@ -35,11 +40,15 @@ _NEAR, _FAR = 3.0, 6.0
 _FARTHEST = 4.0
 # Shares and percentages stay below these, if a tenth of the values come at least this close.
 _CEILINGS, _CLOSE_TO_CEILING = (1.0, 100.0), 0.4
+# Heaps that hold this share of the values always get errors of a free shape.
+_LARGE_HEAP = 1 / 3
+# In standard errors, the dip that shows two humps: among the values, and among their residuals.
+_CLEAR_DIP, _RESIDUAL_DIP = 2.5, 1.5
 
 
 @dataclass(frozen=True)
 class _Scale:
-    """A left side, with how many constants were fitted for it, and whether it ends below and above."""
+    """A left side, with how many of its fitted constants need evidence, and whether it ends below and above."""
 
     left: str
     constants: int = 0
@@ -102,6 +111,10 @@ def choose_shape(
     heaps = heaped_ends(seen)
     censored = (heaps[0] or least == bounds[0], heaps[1] or greatest == bounds[1])
     ends = Range(least, greatest, censored, recording_step(seen), least)
+    if not any(censored) and dip_between_humps(sample, ends.step) > _CLEAR_DIP:
+        # No scale makes two humps normal, but an ordinal regression on narrow classes can take any shape.
+        if dip_between_humps(regression.residuals(sample[:, None])[:, 0]) > _RESIDUAL_DIP:
+            return CovariateModel("cumulative", text, values=representative_values(seen))
     price = max(_PRICE, _PRICE_PER_ROW * sample.size)
 
     def best_of(scales: Sequence[_Scale]) -> _Fitted:
@@ -124,6 +137,9 @@ def choose_shape(
             if max(scores, key=scores.__getitem__)[1] or any(censored):
                 for fit in map(best_of, _fitted_scales(text, seen, ends)):
                     scores[fit.scale, True] = fit.flexible() - (2 + 2 * fit.scale.constants) * price
+            if np.count_nonzero(ends.side(sample)) > _LARGE_HEAP * sample.size:
+                # The few values outside a heap say little about their tail, and a normal one is seldom right.
+                scores = {key: score for key, score in scores.items() if key[1]}
         scale, flexible = max(scores, key=scores.__getitem__)
 
     plain = not flexible and not any(censored)
@@ -174,7 +190,7 @@ def _fitted_scales(text: str, seen: np.ndarray, ends: Range) -> Iterator[list[_S
         if censored:
             ratios = [f"({distance}) / {turn * median:.3g}" for turn in _TURNS]
             yield [
-                _Scale(outer.format(ratio if power == 1 else f"({ratio})^{power}"), 2)
+                _Scale(outer.format(ratio if power == 1 else f"({ratio})^{power}"))
                 for ratio, power in product(ratios, _POWERS)
             ]
 

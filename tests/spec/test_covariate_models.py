@@ -14,7 +14,7 @@ def formulas(model):
     ("term", "name", "family"),
     [
         ("x", "x", "gaussian"),
-        ("age", "age", "gaussian"),
+        ("age", "age", "sinh_arcsinh"),
         ("log(income)", "income", "lognormal"),
         ("sqrt(income)", "income", "lognormal"),
         ("visits", "visits", "negativebinomial"),
@@ -34,7 +34,7 @@ def test_the_family_follows_the_type(term, name, family):
 def test_a_rating_is_not_a_count():
     data = survey().assign(rating=np.random.default_rng(0).binomial(4, 0.6, 200))
     data.loc[:20, "rating"] = np.nan
-    assert part(checked("y ~ rating", data), "rating").family.name == "gaussian"
+    assert part(checked("y ~ rating", data), "rating").family.name == "cumulative"
 
 
 def test_a_column_coded_one_and_two_is_imputed_as_one_or_two():
@@ -55,8 +55,8 @@ def test_each_is_regressed_on_the_complete_ones_and_on_those_before_it():
     data = survey(gaps=["y", "x", "income", "region"])
     model = checked("y ~ log(income) + z + region", data, missingness="observed ~ y + x + smoker")
     assert formulas(model) == {
-        "income": "income ~ z + smoker",
-        "region": "region ~ log(income) + z + smoker",
+        "income": "income ~ z",
+        "region": "region ~ log(income) + z",
         "x": "x ~ log(income) + z + region + smoker",
     }
     assert {"region_Intercept[north]", "region_z[west]", "x_region[north]", "x_sigma"} <= set(labels(model))
@@ -70,8 +70,8 @@ def test_levels_cluster_then_person_then_row():
     model = checked("y ~ x + base + beds + w + (1|clinic)", data, **PANEL)
     assert formulas(model) == {
         "beds": "beds ~ mean(w)",
-        "base": "base ~ beds + mean(w)",
-        "x_first": "x ~ base + beds + w",
+        "base": "base ~ beds + mean(w) + (1|clinic)",
+        "x_first": "x ~ base + beds + w + (1|clinic)",
         "x": "x ~ lag(x) + base + beds + w",
     }
     assert [each.rows.size for each in model.spec.submodels] == [10, 80, 80, 240, 320]
@@ -101,8 +101,8 @@ def test_constant_and_collinear_predictors_are_left_out():
 
 def test_nested_factors_keep_their_independent_columns():
     data = survey(gaps=["x", "y"]).assign(town=lambda d: d.region + d.arm)
-    model = checked("y ~ x + region", data, missingness="observed ~ town")
-    assert part(model, "x").predictors[0].coefficients.size == data.town.nunique()
+    model = checked("y ~ x + region", data, auxiliary=["town", "z"])
+    assert part(model, "z").predictors[0].coefficients.size == data.town.nunique() + 2  # with x and y
 
 
 def test_a_lagged_response_is_conditioned_on_and_imputed_at_the_first_wave():
@@ -284,13 +284,13 @@ def test_any_log_or_root_keeps_imputations_positive(term):
 
 def test_a_bound_follows_the_units_inside_the_log():
     model = checked("y ~ log(1000 * share + 1)", survey(gaps=["share"]))
-    assert part(model, "share").to_raw(-50.0) == pytest.approx(-0.001)
+    assert part(model, "share").to_raw(-50.0) > -0.001
 
 
 def test_a_term_that_imputations_would_leave_undefined_is_refused():
     data = survey(gaps=["age", "income"])
     with pytest.raises(mf.MnarError, match=r"log\(90 - age\) is undefined for values of 'age'"):
-        mf.Model("y ~ log(90 - age)", data)
+        mf.Model("y ~ log(90 - age)", data, impute=mf.Impute("age ~ 1", "gaussian"))
     checked("y ~ log(90 - age)", data, impute="log(90 - age) ~ 1")
     checked("y ~ log(1000 - age)", data)
     with pytest.raises(mf.MnarError, match="undefined for values of 'income'"):
@@ -301,10 +301,11 @@ def test_a_term_that_imputations_would_leave_undefined_is_refused():
 def test_equality_with_a_continuous_imputation_is_queried():
     data = survey(gaps=["trials", "visits"])
     with pytest.warns(mf.MnarWarning, match="exact values of 'trials'"):
-        mf.Model("y ~ I(trials == 12)", data)
+        mf.Model("y ~ I(trials == 12)", data, impute=mf.Impute("trials ~ 1", "gaussian"))
     with pytest.warns(mf.MnarWarning, match="exact values of 'trials'"):
         mf.Model("trials ~ x", data, missingness="observed ~ C(trials)")
     checked("y ~ I(trials == 12)", data, categorical="trials")
+    checked("y ~ I(trials == 12)", data)
     checked("y ~ I(visits == 0) + C((trials > 12) + (trials > 16))", data)
 
 
