@@ -271,7 +271,6 @@ class AutomaticModels:
         """Choose the shape with every likely term in the regression, and then the terms on that scale."""
         sample, text = _Sample(self.model_frame, name, rows, self.interest), name_node(name).text
         groups = [each for each in dict.fromkeys(found.groups) if self._can_group(sample, each.factor)]
-        # A previous value already holds most of what a person's rows share, so more must be shown to be needed.
         certain = [each.factor for each in groups if each.slope == "1" and not transition]
         products, possible = self._products(sample, found)
         required = list(dict.fromkeys([*found.required, *products]))
@@ -311,11 +310,16 @@ class AutomaticModels:
         for each in terms[len(required) :]:
             regression, ungrouped = regression.adding(blocks[each]), ungrouped.adding(blocks[each])
 
+        if transition:
+            # The previous value hides a lasting effect from the residuals, but the first value shows it.
+            first = f"first({model.as_predictor})"
+            if family.continuous or screening.select(regression, y, {first: sample.columns([first])}):
+                certain = [each.factor for each in groups]
         kept = [each for each in groups if each.slope == "1" and each.factor in certain]
         kept += [each for each in groups if each not in kept and _is_needed(sample, each, ungrouped, y)]
         if transition and Group((self.model_frame.ledger.id or "",)) in kept:
             # A person's effect is tied to their first value (Wooldridge's initial conditions).
-            terms.insert(1, f"first({model.as_predictor})")
+            terms.insert(1, first)
         sigma_terms: list[str] = []
         if "sigma" in family.auxiliary and like is None and shape is None:
             line = family.line.forward(transform.forward(sample.values))

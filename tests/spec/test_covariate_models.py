@@ -72,7 +72,7 @@ def test_levels_cluster_then_person_then_row():
         "beds": "beds ~ mean(w)",
         "base": "base ~ beds + mean(w) + (1|clinic)",
         "x_first": "x ~ base + beds + w + (1|clinic)",
-        "x": "x ~ lag(x) + base + beds + w",
+        "x": "x ~ lag(x) + base + beds + w + (1|clinic)",
     }
     assert [each.rows.size for each in model.spec.submodels] == [10, 80, 80, 240, 320]
     submodel = part(model, "base")

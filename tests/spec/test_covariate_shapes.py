@@ -89,7 +89,7 @@ def test_a_censored_density_and_its_heaps_sum_to_one_and_match_its_draws(family,
 def test_the_formulas_terms_are_kept_without_evidence():
     data = frame("item").assign(w=np.arange(400) % 7, arm=np.arange(400) % 2, g=np.arange(400) // 20)
     formula = part(checked("y ~ x + I(z**2) + bs(w, df=4) + z:arm + (1|g)", data), "x").formula
-    assert formula == "x ~ I(z ** 2) + bs(w, df=4) + z:arm + (1|g)"
+    assert formula == "x ~ I(z ** 2) + bs(w, df=4) + z + z:arm + (1|g)"  # z is on evidence
 
 
 def test_a_persons_level_enters_a_time_varying_covariates_model():
