@@ -18,6 +18,7 @@ from mnarformula.formula.parser.tree import exact_number
 from mnarformula.formula.response import Transform
 from mnarformula.formula.steps import Range
 from mnarformula.spec.covariate_types import (
+    ENOUGH_TO_TELL,
     dip_between_humps,
     heaped_ends,
     recording_step,
@@ -110,6 +111,9 @@ def choose_shape(
     floor = floor if floor is not None and floor <= least else None
     heaps = heaped_ends(seen)
     censored = (heaps[0] or least == bounds[0], heaps[1] or greatest == bounds[1])
+    if seen.size < ENOUGH_TO_TELL and floor is None and not any(censored):
+        # So few values can all be positive, or whole, by accident.
+        return CovariateModel("gaussian", text, range=Range(*bounds))
     ends = Range(least, greatest, censored, recording_step(seen), least)
     if not any(censored) and dip_between_humps(sample, ends.step) > _CLEAR_DIP:
         # No scale makes two humps normal, but an ordinal regression on narrow classes can take any shape.

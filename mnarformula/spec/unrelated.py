@@ -64,7 +64,11 @@ def _p_value(spec: Spec, name: str) -> float:
             values = values - pd.DataFrame(values).groupby(index).transform("mean").to_numpy()
     scores = []
     for y in outcomes.T:
-        y, weight = (y, None) if family.continuous else linearised(columns, y, family.support == "levels" or family.of_events)
+        y, weight = (
+            (y, None)
+            if family.continuous
+            else linearised(columns, y, family.support == "levels" or family.of_events)
+        )
         regression = Regression.on(columns, weight=weight)
         scores.append(basis(regression.residuals(standardised(values))) * regression.residuals(y[:, None]))
     return score_test(np.hstack(scores), unit)

@@ -147,7 +147,9 @@ def skew(rng):
     return ("y ~ x", pd.DataFrame(data), "bernoulli"), "x", 0.3
 
 
-@pytest.mark.parametrize("case", [square, *(pytest.param(each, marks=pytest.mark.slow) for each in (groups, skew))])
+@pytest.mark.parametrize(
+    "case", [square, *(pytest.param(each, marks=pytest.mark.slow) for each in (groups, skew))]
+)
 def test_the_interval_holds_the_truth_where_a_linear_normal_model_is_biased(case):
     arguments, label, truth = case(np.random.default_rng(0))
     row = fitted(*arguments).estimate({label: label}).iloc[0]

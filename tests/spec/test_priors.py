@@ -46,7 +46,7 @@ def test_defaults_and_starts_follow_the_units(family):
         "x_z": 1 / 21,
     }
     factors |= dict.fromkeys(["Intercept", "arm[placebo]", "sigma", "1|school_sigma"], 100)
-    factors |= dict.fromkeys(["x_Intercept", "x_arm[placebo]", "x_sigma"], 1 / 7)
+    factors |= dict.fromkeys(["x_Intercept", "x_arm[placebo]", "x_sigma", "x_1|school_sigma"], 1 / 7)
     for one, other in zip(plain.spec.parameters, scaled.spec.parameters, strict=True):
         factor = factors.get(one.label, 1)
         assert other.start == pytest.approx(factor * one.start)
