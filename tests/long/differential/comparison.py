@@ -84,14 +84,23 @@ def compare_until_clear(fit, case, cache=None, most_effort=MOST_EFFORT):
     """Compare with ever larger references, and give the last table, its effort, and whether it is clear.
 
     Agreement is clear if every difference is a standard error inside its tolerance, so an imprecise reference
-    cannot excuse a fit. A miss is never clear from the smallest reference, which may itself have lost a mode.
+    cannot excuse a fit. Too few particles can bias all of a reference's runs alike, which its standard errors do not
+    show. So a miss is clear only beyond the change from the last, smaller reference.
     """
+    previous = None
     for effort in range(most_effort + 1):
         reference = reference_of(case, cache, effort)
         table = compare(fit, reference)
         agrees = not off(table, -1).any()
-        misses = effort > 0 and off(table, DECISIVE).any()
+        misses = previous is not None and off(_less_change(table, previous), DECISIVE).any()
         clear = bool((agrees or misses) and reference.drift.max() <= MOST_DRIFT)
         if clear:
             break
+        previous = table
     return table, effort, clear
+
+
+def _less_change(table, previous):
+    names = ["mean_off", "sd_off"]
+    change = np.abs(table[names].to_numpy() - previous[names].to_numpy())
+    return table.assign(**(table[names].abs() - change).clip(lower=0))

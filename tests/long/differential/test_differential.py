@@ -21,7 +21,7 @@ def fit_of(case):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_default_fit_agrees_with_the_reference(seed, cache):
     case = draw_case(seed)
-    table, _, _ = compare_until_clear(fit_of(case), case, cache, most_effort=1)
+    table = compare(fit_of(case), reference_of(case, cache))
     assert not off(table).any(), f"{case.description}\n{table.to_string()}"
 
 
@@ -30,3 +30,10 @@ def test_a_shifted_or_narrow_posterior_is_off(cache):
     fit, reference = fit_of(case), reference_of(case, cache)
     assert off(compare(fit, replace(reference, mean=reference.mean + 0.35 * reference.sd))).all()
     assert off(compare(fit, replace(reference, sd=reference.sd / 0.75))).all()
+
+
+def test_a_miss_is_confirmed_by_a_larger_reference(cache):
+    case = draw_case(4)
+    wrong = replace(case, priors=case.priors | {"z": ("Normal", {"mu": 0.0, "sigma": 0.01})})
+    table, effort, clear = compare_until_clear(fit_of(wrong), case, cache)
+    assert (off(table)["z"], effort, clear) == (True, 1, True)

@@ -182,12 +182,29 @@ def test_discordant_repeats_give_a_person_effect_two_humps():
 
 
 @pytest.mark.slow
+def test_a_skew_normal_shape_of_either_sign():
+    y = np.random.default_rng(0).normal(size=50)
+    priors = {"Intercept": normal(0, 2.5), "sigma": half_normal(1.5), "alpha": normal(0, 4)}
+    axes = np.linspace(-2.5, 2.5, 70), np.geomspace(0.5, 2.6, 40), np.linspace(-12, 12, 97)
+    location, sigma, alpha = grids = np.ix_(*axes)
+    density = np.log(sigma) - location**2 / 12.5 - sigma**2 / 4.5 - alpha**2 / 32
+    density += sum(stats.skewnorm.logpdf(value, alpha, location, sigma) for value in y)
+    case = Case({"y": y}, [regression("interest", "y", "skewnormal", [], 50)], priors)
+    assert_matches(case, dict(zip(priors, grids, strict=True)), density)
+
+
+@pytest.mark.slow
 def test_the_standard_errors_are_the_spread_of_independent_runs():
     target = target_of(draw_case(7))  # five groups and a cluster of outliers
     runs = [sample(target, seed=seed) for seed in range(30)]
-    mean, sd, mean_error, sd_error = (
-        np.array([getattr(run, name) for run in runs]) for name in ("mean", "sd", "mean_error", "sd_error")
-    )
-    for estimates, errors in ((mean, mean_error * sd), (sd, sd_error * sd)):
-        ratios = estimates.std(axis=0, ddof=1) / np.sqrt(np.square(errors).mean(axis=0))
-        assert ratios == pytest.approx(1, abs=0.45)  # three standard errors of an SD from 30 runs
+    for place, label in enumerate(runs[0].labels):
+        # Runs can differ in whether they summarise a scale by its log, so those of the commoner choice are used.
+        logged = np.mean([run.logged[place] for run in runs]) > 0.5
+        alike = [run for run in runs if run.logged[place] == logged]
+        mean, sd, mean_error, sd_error = (
+            np.array([getattr(run, name)[place] for run in alike])
+            for name in ("mean", "sd", "mean_error", "sd_error")
+        )
+        for estimates, errors in ((mean, mean_error * sd), (sd, sd_error * sd)):
+            ratio = estimates.std(ddof=1) / np.sqrt(np.square(errors).mean())
+            assert ratio == pytest.approx(1, abs=0.45), label  # three standard errors of an SD from 30 runs
