@@ -68,13 +68,14 @@ def _with_nodes(spec: Spec) -> tuple[Target, np.ndarray]:
 
 
 def _integrated(spec: Spec) -> tuple[Target, np.ndarray]:
-    guide = posterior_target(Factors(spec), True)
+    rng = np.random.default_rng(0)
     with Work(None, False) as work:
-        guide, modes = find_modes(guide, work)
+        rules, modes = find_modes(posterior_target(Factors(spec), True), rng, work)
+    guide = rules.target
     # The nodes are checked well beyond the bulk of the posterior, since the user's sampler may go anywhere in it.
-    steps = 2 * np.random.default_rng(0).standard_normal((CHECK_POINTS, guide.size))
+    steps = 2 * rng.standard_normal((CHECK_POINTS, guide.size))
     points = guide.natural(np.vstack([mode.point + mode.metric.forward(steps) for mode in modes]))
-    target = Target(guide.factors, guide.plan, guide.weights, guide.shapes)
+    target = Target(guide.factors, guide.plan, guide.weights, guide.placement)
     return calibrate_people(target, points, 5e-4).finer, guide.natural(modes[0].point[None])[0]
 
 

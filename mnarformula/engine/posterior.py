@@ -53,16 +53,16 @@ class Posterior:
     values : ndarray
         Chains by draws by `Spec.parameters`, fixed ones included.
     nodes, node_ids : ndarray
-        Chains by draws by the unknowns that were sampled, and their numbers in `graph.unknowns.Unknowns`.
+        Chains by draws by the unknowns that were sampled, and their numbers in `Unknowns`.
     stats : mapping of str to ndarray
         Chains by draws, under ArviZ's names: ``lp`` and ``diverging``, and more from NUTS.
     method : str
-        ``"importance"`` or ``"nuts"``. Under the first, a chain is an independent batch, resampled in order
+        ``"importance"`` or ``"nuts"``. Under the first, a chain is a slice of one sample, resampled in order
         so that repeats are neighbours and the usual ESS sees them.
     weights_ess, pareto_k : float
         The importance weights' effective size and tail index; infinity and NaN if there are no weights.
     integration_error : float
-        A bound, in posterior SDs, on how far a finer rule would move any posterior mean.
+        An estimated bound, in posterior SDs, on how far the quadrature moved any posterior mean.
     modes, mode_masses : ndarray
         The parameters at each mode that was found, heaviest first, and each one's share of the posterior.
     problems : tuple of str

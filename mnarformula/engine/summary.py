@@ -25,7 +25,7 @@ def summarise(
         Chains by draws by names.
     weights_ess : float
         The effective size of the importance weights by which the draws were resampled, if they were.
-        `ess_bulk` then never exceeds it, and `mcse_mean` follows from `ess_bulk`.
+        No ESS then exceeds it. Repeats are neighbours, so the usual ESS sees what each costs a mean.
 
     Returns
     -------
@@ -54,13 +54,13 @@ def _summarise_block(block: np.ndarray, weights_ess: float) -> np.ndarray:
     r_hat = np.ones(len(block))
     if varies.any():
         sd[varies] = flat[varies].std(axis=1, ddof=1)
-        ess[varies], ess_mean[varies], r_hat[varies] = _diagnostics(block[varies], np.isinf(weights_ess))
+        ess[varies], ess_mean[varies], r_hat[varies] = _diagnostics(block[varies])
     ess = np.minimum(ess, weights_ess)
-    mcse = sd / np.sqrt(ess_mean if np.isinf(weights_ess) else ess)
+    mcse = sd / np.sqrt(np.minimum(ess_mean, weights_ess))
     return np.column_stack([mean, sd, *np.quantile(ordered, INTERVAL, axis=1), mcse, ess, r_hat])
 
 
-def _diagnostics(block: np.ndarray, with_mean: bool) -> tuple[Any, Any, Any]:
+def _diagnostics(block: np.ndarray) -> tuple[Any, Any, Any]:
     """Give the bulk ESS, the mean's ESS and the rank R-hat, ranking all columns at once for speed."""
     half = block.shape[2] // 2
     if half < _FEWEST_DRAWS:
@@ -70,10 +70,8 @@ def _diagnostics(block: np.ndarray, with_mean: bool) -> tuple[Any, Any, Any]:
     tail = _normal_scores(np.abs(split - np.median(split, axis=(1, 2), keepdims=True)))
     with np.errstate(divide="ignore", invalid="ignore"):  # a binary column can fold to a constant
         r_hat = np.fmax(*(array_stats.rhat(scores, method="identity") for scores in (bulk, tail)))
-    ess_mean = np.nan
-    if with_mean:
-        # ArviZ takes a column in tiny units for a constant.
-        ess_mean = array_stats.ess(split / np.ptp(block, axis=(1, 2), keepdims=True), method="identity")
+    # ArviZ takes a column in tiny units for a constant.
+    ess_mean = array_stats.ess(split / np.ptp(block, axis=(1, 2), keepdims=True), method="identity")
     return array_stats.ess(bulk, method="identity"), ess_mean, r_hat
 
 

@@ -30,11 +30,12 @@ class Diagnosis:
     method : str
         ``"importance"`` or ``"nuts"``.
     convergence : DataFrame
-        ``ess_bulk`` and ``r_hat`` for each free parameter.
+        ``ess_bulk`` and ``r_hat`` for each free parameter. Under importance sampling the chains are slices of one
+        sample, so R-hat checks nothing.
     weights_ess, pareto_k : float
         The importance weights' effective size and tail index; infinity and NaN under NUTS.
     integration_error : float
-        A bound, in posterior SDs, on how far a finer rule would move any posterior mean.
+        An estimated bound, in posterior SDs, on how far the quadrature moved any posterior mean.
     modes : DataFrame
         One row a mode, heaviest first: its ``mass`` and its parameters.
     deltas : DataFrame
@@ -81,14 +82,16 @@ class Diagnosis:
             textwrap.fill(text, 100, initial_indent="  - ", subsequent_indent="    ")
             for text in (*self.problems, *doubts)
         ]
-        error = f"at most {self.integration_error:.2g} posterior SDs" if self.integration_error else "none"
+        error = (
+            f"estimated at {self.integration_error:.2g} posterior SDs" if self.integration_error else "none"
+        )
         lines += ["", *self._sampling(), f"Integration error: {error}."]
         if len(self.modes) > 1:
             shown = ["mass", *self.deltas.index.intersection(self.modes.columns)]
             table = self.modes[shown] if len(shown) > 1 else self.modes.iloc[:, :7]
             lines += [f"Modes: {len(self.modes)} were found.", table.to_string(float_format="{:.3g}".format)]
         else:
-            lines.append("Modes: no other was found.")
+            lines.append("Modes: a search from scattered starts found no other.")
         if len(self.deltas):
             lines += ["", "Deltas, prior against posterior:", *map(_delta_line, self.deltas.itertuples())]
             for text in (
@@ -108,10 +111,12 @@ class Diagnosis:
                 f"Pareto k {self.pareto_k:.2f}."
             ]
         if len(known := self.convergence.dropna()):
-            lines.append(
-                f"Convergence: least bulk ESS {self.least_ess:,.0f} ({known['ess_bulk'].idxmin()}), "
-                f"largest R-hat {self.max_r_hat:.3f} ({known['r_hat'].idxmax()})."
-            )
+            ess = f"least bulk ESS {self.least_ess:,.0f} ({known['ess_bulk'].idxmin()})"
+            if self.method == "importance":
+                r_hat = ". R-hat is no check here: the chains are slices of one sample"
+            else:
+                r_hat = f", largest R-hat {self.max_r_hat:.3f} ({known['r_hat'].idxmax()})"
+            lines.append(f"Convergence: {ess}{r_hat}.")
         return lines
 
 

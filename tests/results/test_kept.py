@@ -52,7 +52,7 @@ def test_unknowns_are_drawn_once_and_the_order_of_calls_is_irrelevant(fit, monke
 
 
 def test_draws_do_not_depend_on_the_number_of_cores(fit, monkeypatch):
-    monkeypatch.setattr(conditional, "_LANE_COST", 1)
+    monkeypatch.setattr(conditional, "_THREAD_COST", 1)
     found = []
     for cores in (1, 2):
         monkeypatch.setattr(work, "usable_cores", lambda cores=cores: cores)

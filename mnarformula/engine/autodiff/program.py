@@ -1,7 +1,8 @@
 """Run a finished tape."""
 
+import copy
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -50,9 +51,13 @@ class Program:
         """The workspace's size, and the arrays with which `replay` computes the gradient."""
         return np.array(self._size + 1), self._ops, self._gradient_steps, self._indices, self._constants
 
-    def assign(self, constant: Vector, values: np.ndarray) -> None:
-        """Replace the values of a `Tape.constant`."""
-        self._constants[~constant.address : ~constant.address + constant.size] = values
+    def with_constants(self, changes: Iterable[tuple[Vector, np.ndarray | float]]) -> "Program":
+        """Give a copy in which some of the tape's constants have other values. It shares the workspaces."""
+        program = copy.copy(self)
+        program._constants = self._constants.copy()
+        for constant, values in changes:
+            program._constants[~constant.address : ~constant.address + constant.size] = values
+        return program
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """Compute the sum at each row of `points`."""

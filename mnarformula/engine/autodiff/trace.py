@@ -55,7 +55,7 @@ class Tape:
         self.wanted: list[Vector] = []
 
     def constant(self, values: Values) -> Vector:
-        """Hold values that the inputs do not change; `Program.assign` can replace them later."""
+        """Hold values that the inputs do not change; `Program.with_constants` can replace them later."""
         array = np.asarray(values, dtype=float).ravel()
         self.constants.append(array)
         self.n_constants += array.size

@@ -11,7 +11,7 @@ from mnarformula.spec.types import Spec
 
 # The most values in an array that is kept.
 _MOST_KEPT = 2**23
-# Drawing moves a target's nodes, so threads cannot share what they keep.
+# Each thread of a grid works on a fit of its own.
 _latest = threading.local()
 
 

@@ -14,14 +14,12 @@ from mnarformula.engine.quadrature.plan import NODES, refined
 from mnarformula.engine.threads import Work, serial_blas, spare_cores
 from mnarformula.spec.types import Spec
 
-# A further thread needs its own target, which pays for this many points and tape elements.
-_LANE_POINTS, _LANE_COST = 400, 200_000_000
+# A further thread pays for this many tape elements.
+_THREAD_COST = 200_000_000
 
 
-def _drawing_targets(
-    spec: Spec, posterior: Posterior, people: np.ndarray | None, others: bool
-) -> list[Target]:
-    """Give equal targets, one for each thread so far. Results are drawn in chunks, which all need the same."""
+def _drawing_target(spec: Spec, posterior: Posterior, people: np.ndarray | None, others: bool) -> Target:
+    """Build the likelihood from which to draw, and keep it: results are drawn in chunks, which all need the same."""
     kept, key = kept_for(spec, posterior), (None if people is None else people.tobytes(), others)
     if kept.get("people") != key:
         some = calibration_draws(posterior)
@@ -31,8 +29,8 @@ def _drawing_targets(
         if target.blocks:
             target = calibrate_people(target, points_at(posterior, some, target.input_ids), 2e-2).target
         plan = refined(target.factors, target.plan, target.plan.mode == NODES, 1.1, extra=4)
-        kept.update(people=key, targets=[target.with_plan(plan, drawing=True)])
-    return kept["targets"]
+        kept.update(people=key, target=target.with_plan(plan, drawing=True))
+    return kept["target"]
 
 
 def _draw_integrated(
@@ -45,27 +43,18 @@ def _draw_integrated(
 ) -> np.ndarray:
     """Give draws by unknowns: those that were sampled, a draw of each that was integrated, and else NaN."""
     with serial_blas(), np.errstate(all="ignore"):
-        targets = _drawing_targets(spec, posterior, people, others)
-        first = targets[0]
-        points = points_at(posterior, draws, first.input_ids)
-        drawn = np.full((len(points), first.factors.unknowns.size), np.nan)
-        drawn[:, first.input_ids] = points[:, first.n_parameters :]
-        if not any(block.stages or block.closed for block in first.blocks):
+        target = _drawing_target(spec, posterior, people, others)
+        points = points_at(posterior, draws, target.input_ids)
+        drawn = np.full((len(points), target.factors.unknowns.size), np.nan)
+        drawn[:, target.input_ids] = points[:, target.n_parameters :]
+        if not any(block.stages or block.closed for block in target.blocks):
             return drawn
-        runs = runs_of(first, len(points))
-        # Each run has random numbers of its own, so that the draws do not depend on the number of cores.
-        jobs = list(zip(runs, rng.spawn(len(runs)), strict=True))
-        worth = min(len(points) // _LANE_POINTS, len(points) * first.program.cost // _LANE_COST)
-        lanes = max(min(spare_cores(), worth), 1)
-        targets += [first.with_plan(first.plan, drawing=True) for _ in range(len(targets), lanes)]
-        with Work(lanes, False) as work:
-
-            def draw_lane(lane: int) -> None:
-                for run, own in jobs[lane::lanes]:
-                    if not work.stopped:
-                        draw_run(targets[lane], points[run], drawn[run], own)
-
-            work.map(draw_lane, range(lanes))
+        runs = runs_of(target, len(points))
+        threads = max(min(spare_cores(), len(points) * target.program.cost // _THREAD_COST), 1)
+        with Work(threads, False) as work:
+            # Each run has random numbers of its own, so that the draws do not depend on the number of cores.
+            jobs = zip(runs, rng.spawn(len(runs)), strict=True)
+            work.map(lambda job: draw_run(target, points[job[0]], drawn[job[0]], job[1]), jobs)
     return drawn
 
 

@@ -35,7 +35,7 @@ class ClosedEffects:
 
 
 class Block:
-    """Records the factors `own`, which share no integrated unknown with any others.
+    """Records the factors `own`, which share no integrated unknown with any others, each raised to `power`.
 
     Attributes
     ----------
@@ -53,7 +53,9 @@ class Block:
         own: np.ndarray,
         scopes: sparse.csr_array,
         bundle: np.ndarray,
+        power: Values,
     ):
+        self._power = power
         self.reader, self._factors, self._plan, self._tape = reader, reader.factors, plan, tape
         self.summands: list[tuple[Vector, np.ndarray]] = []
         self.closed: list[ClosedEffects] = []
@@ -93,7 +95,10 @@ class Block:
         return None, np.zeros(own.size, bool)
 
     def _add(self, logp: Values, scopes: sparse.csr_array, tables: Tables, own: np.ndarray) -> None:
-        logp, person = self._tape.in_workspace(spread(logp, tables.total)), self._factors.person[own]
+        logp, person = (
+            self._tape.in_workspace(spread(logp * self._power, tables.total)),
+            self._factors.person[own],
+        )
         if scopes.nnz:
             self._tabled.append((logp, scopes))
             self._axis_person[scopes.indices] = np.repeat(person, np.diff(scopes.indptr))

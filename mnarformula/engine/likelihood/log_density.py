@@ -1,12 +1,14 @@
 """A joint model's log density as one program, with nodes that adapt."""
 
+import copy
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from mnarformula.engine.autodiff.arrays import join, total
 from mnarformula.engine.autodiff.program import Program
-from mnarformula.engine.autodiff.trace import Tape
+from mnarformula.engine.autodiff.trace import Tape, Vector
 from mnarformula.engine.likelihood.block import Block
 from mnarformula.engine.likelihood.coordinates import Coordinates
 from mnarformula.engine.likelihood.elimination import table_sizes
@@ -14,8 +16,8 @@ from mnarformula.engine.likelihood.factors import Factors
 from mnarformula.engine.likelihood.predictors import Reader, follows_parameters
 from mnarformula.engine.likelihood.reparameterisation import Anchors
 from mnarformula.engine.quadrature.backward_sampling import Trace
-from mnarformula.engine.quadrature.plan import CLOSED, INPUT, NODES, Plan, bundles, finer_plan, units, widened
-from mnarformula.engine.quadrature.rules import Rule, Shapes
+from mnarformula.engine.quadrature.plan import CLOSED, INPUT, NODES, Plan, bundles, units, widened
+from mnarformula.engine.quadrature.rules import Placement, Rule
 from mnarformula.formula.refs import Values
 
 # A block's workspace should stay in the processor's cache.
@@ -26,17 +28,21 @@ EFFECT_TAIL = 0.1
 class Target:
     """The log posterior in standardised coordinates, or the log likelihood in the model's own.
 
+    A target never changes. Moving its nodes gives a new one, which shares its tape.
+
     Parameters
     ----------
     weights : ndarray
         How many times each person counts.
-    near : ndarray or Shapes
-        The start of a point (the rest is 0) at which the first nodes are placed, or the shapes of an earlier target.
+    near : ndarray or Placement
+        The start of a point (the rest is 0) at which the first nodes are placed, or the placement of an earlier target.
     coordinates : Coordinates, optional
         If given, a point is the free parameters' coordinates and then the standardised inputs, and the prior is
         included. Otherwise it is all the parameters and then the inputs' own values.
     drawing : bool
         Whether to keep what is needed to draw the integrated unknowns.
+    tempered : bool
+        Whether `placed` may raise the likelihood to a power.
 
     Attributes
     ----------
@@ -46,6 +52,8 @@ class Target:
         What its program cost before any refinement.
     unit : ndarray
         For each person, the set of people with whom they are integrated.
+    unit_weights : ndarray
+        How many times each of those sets counts.
     """
 
     def __init__(
@@ -53,36 +61,41 @@ class Target:
         factors: Factors,
         plan: Plan,
         weights: np.ndarray,
-        near: np.ndarray | Shapes,
+        near: np.ndarray | Placement,
         coordinates: Coordinates | None = None,
         drawing: bool = False,
+        tempered: bool = False,
     ):
         self.factors, self.plan, self.weights, self.coordinates = factors, plan, weights, coordinates
         self.input_ids = np.flatnonzero(plan.mode == INPUT)
         self.n_parameters = len(factors.spec.parameters) if coordinates is None else coordinates.free.size
         self.size = self.n_parameters + self.input_ids.size
-        self._finer: Target | None = None
         self.tilt = np.zeros(self.size)
         self.unit, self.unit_of_unknown = units(factors, (plan.mode == NODES) | (plan.mode == CLOSED))
-        counted = np.bincount(self.unit, weights) > 0
-        self.rule = Rule(plan, (plan.mode == NODES) & np.append(counted, False)[self.unit_of_unknown])
+        self.unit_weights = np.bincount(self.unit, weights) / np.bincount(self.unit)
+        self.rule = Rule(
+            plan, (plan.mode == NODES) & np.append(self.unit_weights > 0, False)[self.unit_of_unknown]
+        )
         self.start = np.zeros(self.size)
-        if not isinstance(near, Shapes):
+        if not isinstance(near, Placement):
             self.start[: near.size] = near
-        self.shapes = near if isinstance(near, Shapes) else self._first_shapes(self.start)
-        self._nodes, log_weights = self.rule.nodes(self.shapes)
+        self.placement = near if isinstance(near, Placement) else self._first_placement(self.start)
+        self._nodes, log_weights = self.rule.nodes(self.placement)
 
         tape = Tape(self.size)
         anchors, log_density = self._first_section(tape.inputs)
         self._natural = tape.keep(join([anchors.parameters, *anchors.values.values()]))
         tape.close_section(log_density)
+        self._power = tape.constant(1.0)
         self.blocks: list[Block] = []
         self.traces: list[Trace] = []
         bundle = bundles(factors, plan.mode)
-        self._scopes = widened(plan.scopes(factors), bundle)
+        self.scopes = widened(plan.scopes(factors), bundle)
         for own, members in self._partition():
             reader = Reader(tape, factors, self.rule, self._nodes, anchors, members)
-            block = Block(tape, reader, plan, own, self._scopes[own], bundle[own])
+            block = Block(
+                tape, reader, plan, own, self.scopes[own], bundle[own], self._power if tempered else 1.0
+            )
             if drawing:
                 self.traces.append(Trace(tape, block))
             tape.close_section(
@@ -91,7 +104,7 @@ class Target:
             self.blocks.append(block)
         self.program = Program(tape)
         self.first_cost = self.program.cost
-        self.assign(self._nodes, log_weights)
+        self.program = self._program_with(self._nodes, log_weights, 1.0)
 
     def _first_section(self, point: Values) -> tuple[Anchors, Values]:
         own, inputs = point[: self.n_parameters], point[self.n_parameters :]
@@ -101,32 +114,54 @@ class Target:
         anchors = Anchors(self.factors, self.plan, parameters, inputs, self.coordinates.unbounded)
         return anchors, log_jacobian + anchors.log_density + self.coordinates.log_prior(anchors.parameters)
 
-    def _first_shapes(self, point: np.ndarray) -> Shapes:
+    def _first_placement(self, point: np.ndarray) -> Placement:
+        """Put missing values where their sub-models expect them, and effects at their approximate posterior."""
+        predictive, is_effect = self.predictive(point)[0], self.factors.unknowns.is_effect
+        return replace(
+            predictive,
+            centre=np.where(is_effect, 0.0, predictive.centre),
+            spread=np.where(is_effect, 1.0, predictive.spread),
+        )
+
+    def predictive(self, point: np.ndarray) -> tuple[Placement, np.ndarray]:
+        """Place each unknown's nodes by its own sub-model or prior alone, whatever else is known of it.
+
+        Also give unknowns by two: the least and the greatest observed value of its variable, on the scale of its
+        nodes; NaN for effects.
+        """
         factors, size = self.factors, self.factors.unknowns.size
         centre, spread, tail = np.zeros(size), np.ones(size), np.full(size, EFFECT_TAIL)
-        levels, largest, anchors = np.zeros(size, bool), np.full(size, np.nan), self._first_section(point)[0]
-        least_spread, centre_range = np.zeros(size), np.tile([[-np.inf], [np.inf]], size)
+        levels, largest, observed = np.zeros(size, bool), np.full(size, np.nan), np.full((size, 2), np.nan)
+        anchors = self._first_section(point)[0]
         for submodel, span in factors.span.items():
             missing = factors.response[span] >= 0
             ids, support = factors.response[span][missing], submodel.family.support
             tail[ids], levels[ids] = max(0.6 * submodel.family.tail, 0.01), support == "levels"
-            if submodel in anchors.cells and not follows_parameters(factors, self.rule, submodel):
-                centre[ids], spread[ids] = anchors.cells[submodel]
+            if submodel not in anchors.cells:
+                continue
+            seen = submodel.to_line(factors.panel.variables[submodel.response].values)
+            observed[ids] = np.fmin.reduce(seen), np.fmax.reduce(seen)
+            location, scale = anchors.cells[submodel]
+            if follows_parameters(factors, self.rule, submodel):
+                observed[ids] = (observed[ids] - location[:, None]) / scale[:, None]
+            else:
+                centre[ids], spread[ids] = location, scale
             if support == "count":
                 largest[ids] = (
                     np.inf if submodel.trials is None else submodel.trials[factors.row[span][missing]]
                 )
-                spread[ids], least_spread[ids] = np.maximum(spread[ids], 1.0), 1.0
-        wide = self.plan.humped
-        least_spread[wide] = np.maximum(least_spread[wide], 0.6 * spread[wide])
-        centre_range[:, wide] = (centre - spread)[wide], (centre + spread)[wide]
+                spread[ids] = np.maximum(spread[ids], 1.0)
+        for group, (_, update) in anchors.effects.items():
+            for column, ids in enumerate(factors.unknowns.effects[group].ids):
+                centre[ids] = -update.pull[column]
+                spread[ids] = np.sqrt(sum(np.square(row[column]) for row in update.lower[column:]))
         count = np.where(levels, self.plan.count, 1)[:, None]
         chances = (np.arange(count.max(initial=1)) < count) / count
-        return Shapes(centre, spread, tail, levels, chances, largest, least_spread, centre_range)
+        return Placement(centre, spread, tail, levels, chances, largest), observed
 
     def entries(self, plan: Plan) -> np.ndarray:
         """Count each unit's table entries under a plan that differs from this one only in its numbers of nodes."""
-        person, sizes = self.factors.person, table_sizes(self._scopes, plan.axis_sizes()[0])
+        person, sizes = self.factors.person, table_sizes(self.scopes, plan.axis_sizes()[0])
         return np.bincount(self.unit[person], sizes * (self.weights[person] > 0), self.unit.max() + 1)
 
     def _partition(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -141,61 +176,61 @@ class Target:
         for number in np.unique(of_factor):
             yield own[of_factor == number], self.rule.members[of_member == number]
 
-    def assign(self, nodes: np.ndarray, log_weights: np.ndarray) -> None:
-        """Put nodes and weights, laid out as by `Rule.nodes`, into the program."""
-        self._nodes = nodes
+    def _program_with(self, nodes: np.ndarray, log_weights: np.ndarray, power: float) -> Program:
+        changes: list[tuple[Vector, np.ndarray | float]] = [(self._power, power)]
         for block in self.blocks:
-            self.program.assign(block.reader.weights[0], log_weights[block.reader.weights[1]])
-            for constant, places in block.reader.assigned:
-                self.program.assign(constant, nodes[places])
+            changes.append((block.reader.weights[0], log_weights[block.reader.weights[1]]))
+            changes += [(constant, nodes[places]) for constant, places in block.reader.assigned]
+        return self.program.with_constants(changes)
 
-    def with_plan(self, plan: Plan, drawing: bool = False) -> "Target":
-        """Build the same density with other numbers of nodes."""
-        target = Target(self.factors, plan, self.weights, self.shapes, self.coordinates, drawing)
+    def placed(
+        self,
+        placement: Placement,
+        rng: np.random.Generator | None = None,
+        counts: np.ndarray | None = None,
+        power: float = 1.0,
+    ) -> "Target":
+        """Give the same density with its nodes elsewhere, and no tilt; see `Rule.nodes`."""
+        target = copy.copy(self)
+        target.placement, target.tilt = placement, np.zeros(self.size)
+        target._nodes, log_weights = self.rule.nodes(placement, rng, counts)
+        target.program = self._program_with(target._nodes, log_weights, power)
+        return target
+
+    def tilted(self, tilt: np.ndarray) -> "Target":
+        """Give the same density with another `tilt`."""
+        target = copy.copy(self)
+        target.tilt = tilt
+        return target
+
+    def with_plan(
+        self, plan: Plan, weights: np.ndarray | None = None, drawing: bool = False, tempered: bool = False
+    ) -> "Target":
+        """Build the same density with other numbers of nodes, for everyone or for the people with `weights`."""
+        weights = self.weights if weights is None else weights
+        target = Target(self.factors, plan, weights, self.placement, self.coordinates, drawing, tempered)
         target.start, target.first_cost = self.start, self.first_cost
         return target
 
-    def finer(self) -> "Target":
-        """Give the same density with about half as many nodes again on every axis, placed as these are."""
-        if self._finer is None:
-            self._finer = self.with_plan(finer_plan(self.factors, self.plan))
-        elif self._finer.shapes is not self.shapes:
-            self._finer.use_shapes(self.shapes)
-        return self._finer
-
-    def use_shapes(self, shapes: Shapes, rng: np.random.Generator | None = None) -> None:
-        """Place the nodes anew; see `Rule.nodes`."""
-        self.shapes = shapes
-        self.assign(*self.rule.nodes(shapes, rng))
-
-    def node_posterior(self, points: np.ndarray) -> np.ndarray:
-        """Sum each node's posterior probability over `points`, and over the people for whom it stands."""
-        posterior = np.zeros(self.rule.axis_size.sum())
-        for point in points:
-            for number in self.program.blocks(point, adjoints=True):
-                reader = self.blocks[number].reader
-                posterior[reader.weights[1]] += np.nan_to_num(self.program.read_adjoint(reader.log_weights))
-        return posterior
-
-    def lumpiest(self, point: np.ndarray) -> np.ndarray:
-        """Give, for each person, the largest probability that any one node of a continuous unknown has."""
-        owner, chances = self.rule.owner, self.node_posterior(point[None])[self.rule.axis_node]
-        chances /= np.bincount(owner, chances)[owner] + 1e-300
-        smooth = ~self.factors.unknowns.discrete[owner] & ~self.rule.scattered
-        largest = np.zeros(self.unit.max() + 1)
-        np.maximum.at(largest, self.unit_of_unknown[owner[smooth]], chances[smooth])
-        return largest[self.unit]
-
-    def adapt(self, points: np.ndarray, tolerance: float = 0.15, rounds: int = 8) -> float:
-        """Move the nodes to the unknowns' posteriors at `points`, and say how far they moved at first."""
-        moves = [0.0]
-        for _ in range(rounds if self.rule.adapts(self.shapes) else 0):
-            shapes, moved = self.rule.adapted(self.shapes, self._nodes, self.node_posterior(points))
-            self.use_shapes(shapes)
-            moves.append(moved)
-            if moved < tolerance:
+    def adapted(self, points: np.ndarray, tolerance: float = 0.15, rounds: int = 8) -> "Target":
+        """Move the nodes to the unknowns' posteriors at `points`, until they move by less than `tolerance` SDs."""
+        target = self
+        for _ in range(rounds if self.rule.adapts(self.placement) else 0):
+            posterior = sum(target.node_posterior(point)[0] for point in points)
+            before = target.placement
+            target = target.placed(self.rule.adapted(before, target._nodes, np.asarray(posterior)))
+            if before.distance(target.placement) < tolerance:
                 break
-        return max(moves)
+        return target
+
+    def node_posterior(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give each node's posterior probability, times the people for whom it stands; and `by_unit` there."""
+        posterior, likelihood = np.zeros(self.rule.axis_size.sum()), np.zeros(self.weights.size)
+        for number in self.program.blocks(point, adjoints=True):
+            reader = self.blocks[number].reader
+            posterior[reader.weights[1]] = self.program.read_adjoint(reader.log_weights)
+            self._add_likelihood(number, likelihood)
+        return np.where(np.isfinite(posterior), posterior, 0.0), np.bincount(self.unit, likelihood)
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """Give the log density at each row of `points`; minus infinity where it is undefined."""
@@ -216,9 +251,16 @@ class Target:
         """Give each person's log likelihood; that of people who are integrated together goes to one of them."""
         result = np.zeros(self.weights.size)
         for number in self.program.blocks(point):
-            for part, people in self.blocks[number].summands:
-                np.add.at(result, people, self.program.read(part))
+            self._add_likelihood(number, result)
         return result
+
+    def by_unit(self, points: np.ndarray) -> np.ndarray:
+        """Give points by units: the log likelihood of each set of people who are integrated together."""
+        return np.array([np.bincount(self.unit, self.by_person(point)) for point in points])
+
+    def _add_likelihood(self, block: int, by_person: np.ndarray) -> None:
+        for part, people in self.blocks[block].summands:
+            np.add.at(by_person, people, self.program.read(part))
 
 
 def _uniform(weights: np.ndarray) -> np.ndarray | float:

@@ -20,8 +20,8 @@ def runs_of(target: Target, count: int) -> list[slice]:
 
 def draw_run(target: Target, points: np.ndarray, drawn: np.ndarray, rng: np.random.Generator) -> None:
     """Draw each integrated unknown once a point, into `drawn`, which is points by unknowns."""
-    if target.rule.adapts(target.shapes):
-        target.use_shapes(target.shapes, rng)
+    if target.rule.adapts(target.placement):
+        target = target.placed(target.placement, rng)
     # Resampling repeats points, and the repeats are neighbours.
     fresh = np.append(True, (points[1:] != points[:-1]).any(axis=1))
     seen = [np.empty((fresh.sum(), trace.vector.size)) for trace in target.traces]

@@ -1,33 +1,39 @@
-"""Check the integration against a finer rule at posterior draws, and refine it until the difference is negligible.
+"""Measure the error of the quadrature at posterior draws, and refine it until that is negligible.
 
-If the two log densities differ by a quantity whose posterior SD is `e`, then no posterior mean differs by more than
-about `e` posterior SDs, by the Cauchy-Schwarz inequality. That SD is the reported error.
+The error is the difference from a finer rule, plus what a `scan` finds that the finer rule misses too. If the
+log density is out by a quantity whose posterior SD is `e`, then no posterior mean is out by more than about `e`
+posterior SDs, by the Cauchy-Schwarz inequality. That SD is the reported error.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mnarformula.engine.likelihood.log_density import Target
-from mnarformula.engine.quadrature.covering import covering
-from mnarformula.engine.quadrature.plan import NODES, Plan, finer_plan, refined
+from mnarformula.engine.quadrature.plan import Plan, finer_plan, refined, with_counts
+from mnarformula.engine.quadrature.scan import Scan, finite, scan
 from mnarformula.engine.threads import Work
 
 TOLERANCE = 0.05
-CHECK_POINTS = 24
+# Enough to estimate an SD to 15%. The scan, which costs more and usually finds nothing, takes every third.
+CHECK_POINTS, _SCAN_EVERY = 24, 3
+# A scan holds for draws whose mean is within this many posterior SDs of its points'; chance gives about one.
+_SCAN_HOLDS = 2.0
 # Refinement aims lower than the tolerance, so that the check at fresh draws seldom fails.
 _AIM = 0.7 * TOLERANCE
-# Rules that differ by more than this on one person's log likelihood are both too coarse to be compared.
-_ASTRAY = 0.1
-# So is a finer rule in which one node has this much of the probability, even if the two agree by chance.
-_LUMPY = 0.48
-# The finer rule is taken to have this share of the coarser one's error.
-_FINER_SHARE = 0.1
+# This is enough for finding modes and tuning a sampler.
+ROUGH_AIM = 0.4
+# An error of this much in one person's log likelihood is refined even if it is the same at every draw.
+_MOST_PERSON_ERROR = 0.1
+# So is an unknown with this share of its posterior beyond the reach of its nodes.
+_MOST_UNREACHED = 0.02
+# Eight panels: enough for two modes and the valley between them.
+_FIRST_PANEL_NODES = 40
 _MOST_ROUNDS = 24
-# Where sampling the unknowns is no alternative, refinement may spend this many times more.
-_PATIENCE = 10
-_MOST_COST = 800_000_000
+# The finer rule may cost this many tape elements beyond twenty times the first rule; ten times as many if sampling
+# the unknowns is no alternative; and never more than the last, which takes about a second at each point.
+_SPARE, _PATIENCE, _MOST_COST = 8e6, 10, 8e8
 
 
 class TooCoarse(Exception):
@@ -40,42 +46,48 @@ class Rules:
 
     target: Target
     finer: Target
-    # The error when refinement ended, as a multiple of its aim.
-    excess: float = 0.0
+    # The error when refinement ended, and what it aimed for.
+    reached: float = 0.0
+    aim: float = _AIM
+    # The part of that error which only the scan saw, and the mean of the scan's points.
+    missed: float = 0.0
+    scanned_at: np.ndarray | float = np.inf
 
     @property
     def exhausted(self) -> bool:
         """Whether refinement stopped at a limit, short of its aim."""
-        return self.excess > 1
+        return self.reached > self.aim
 
     def accepts(self, error: float) -> bool:
         """Say whether to settle for an `error`, or else to refine further; raise `TooCoarse` if neither will do."""
         if error <= TOLERANCE or not self.exhausted:
             return error <= TOLERANCE
-        if not self.target.rule.only_sums(self.target.shapes):
+        if self.target.rule.can_be_sampled(self.target.placement):
             raise TooCoarse
         return True
 
     def usable(self) -> "Rules":
         """Give these rules, or raise `TooCoarse` if no draws could pass them."""
-        self.accepts(_AIM * self.excess)
+        self.accepts(self.reached)
         return self
 
-    def error(self, points: np.ndarray, work: Work) -> float:
+    def error(self, draws: np.ndarray, work: Work) -> float:
         """Bound the shift of any posterior mean, from draws of the posterior."""
         if self.finer is self.target:
             return 0.0
+        points = spaced(draws)
         differences = work.values(self.finer, points) - work.values(self.target, points)
-        return max(_bound(differences, points @ self.target.tilt), _AIM * self.excess * self.exhausted)
+        moved = (np.abs(draws.mean(axis=0) - self.scanned_at) > _SCAN_HOLDS * draws.std(axis=0))[
+            : self.target.n_parameters
+        ].any()
+        # Panels were fitted to the points of the last scan, and so need fresh ones.
+        missed = scan(self.target, points[::_SCAN_EVERY], self.target.placement.has_panels | moved).missed
+        error = np.hypot(_combined_sd(differences, missed.sum(axis=1)), 0.0 if moved else self.missed)
+        return max(float(error), self.reached * self.exhausted)
 
 
-def _bound(remaining: np.ndarray, subtracted: np.ndarray) -> float:
-    """Combine the error that remains with the finer rule's own share of what was subtracted."""
-    return float(np.hypot(_spread(remaining), _FINER_SHARE * _spread(subtracted)))
-
-
-def _spread(differences: np.ndarray) -> float:
-    return float(differences.std()) if np.isfinite(differences).all() else np.inf
+def _combined_sd(*errors: np.ndarray) -> float:
+    return float(np.linalg.norm([each.std(ddof=1) if np.isfinite(each).all() else np.inf for each in errors]))
 
 
 def spaced(points: np.ndarray, count: int = CHECK_POINTS) -> np.ndarray:
@@ -83,110 +95,131 @@ def spaced(points: np.ndarray, count: int = CHECK_POINTS) -> np.ndarray:
     return points[np.linspace(0, len(points) - 1, min(count, len(points))).astype(int)]
 
 
-def calibrate(target: Target, points: np.ndarray, work: Work, aim: float = _AIM, spare: float = 8e6) -> Rules:
+def calibrate(
+    target: Target,
+    points: np.ndarray,
+    work: Work,
+    aim: float = _AIM,
+    spare: float = _SPARE,
+    scan_all: bool = True,
+) -> Rules:
     """Make a log posterior accurate at `points`. The linear part of its error is subtracted, not refined away.
 
-    Refinement stops before the finer rule costs `spare` tape elements more than twenty times the first rule.
+    Without `scan_all`, only the unknowns that have panels or need refining are scanned.
     """
 
-    def excess(coarse: Target, finer: Target, differences: np.ndarray) -> float:
+    def judge(coarse: Target, finer: Target, differences: np.ndarray, missed: np.ndarray) -> Rules:
         totals = differences.sum(axis=1)
-        if _spread(totals) > 0.2 * aim:
+        if _combined_sd(totals) > 0.2 * aim:
             some = spaced(points, 6)
             slope = np.nan_to_num(work.gradients(finer, some) - work.gradients(coarse, some)).mean(axis=0)
-            if _bound(totals - points @ slope, points @ slope) < _spread(totals):
-                coarse.tilt = slope
-        return _bound(totals - points @ coarse.tilt, points @ coarse.tilt) / aim
+            if _combined_sd(totals - points @ slope) < _combined_sd(totals):
+                coarse = coarse.tilted(slope)
+        reached = _combined_sd(totals - points @ coarse.tilt, missed.sum(axis=1))
+        unseen = _combined_sd(missed[:, ~coarse.placement.has_panels].sum(axis=1))
+        return Rules(coarse, finer, reached, aim, unseen, points[::_SCAN_EVERY].mean(axis=0))
 
-    return _refine(target, points, excess, lambda differences: differences.std(axis=0), spare, _PATIENCE)
+    return _refine(target, points, judge, lambda errors: errors.std(axis=0), spare, _PATIENCE, scan_all)
 
 
 def calibrate_people(target: Target, points: np.ndarray, tolerance: float) -> Rules:
     """Make each person's log likelihood accurate at `points`, to a root mean square error of `tolerance`."""
 
-    def excess(coarse: Target, finer: Target, differences: np.ndarray) -> float:
-        return np.sqrt(blame(differences).sum() / np.square(coarse.weights).sum()) / tolerance
+    def judge(coarse: Target, finer: Target, differences: np.ndarray, missed: np.ndarray) -> Rules:
+        squares = blame(differences).sum() + blame(missed).sum()
+        return Rules(coarse, finer, np.sqrt(squares / np.square(coarse.weights).sum()), tolerance)
 
-    def blame(differences: np.ndarray) -> np.ndarray:
-        return np.square(differences).mean(axis=0)
+    def blame(errors: np.ndarray) -> np.ndarray:
+        return np.square(errors).mean(axis=0)
 
-    return _refine(target, points, excess, blame, 8e6)
+    return _refine(target, points, judge, blame, _SPARE, 1, True)
 
 
 def _refine(
     target: Target,
     points: np.ndarray,
-    excess: Callable[[Target, Target, np.ndarray], float],
+    judge: Callable[[Target, Target, np.ndarray, np.ndarray], Rules],
     blame: Callable[[np.ndarray], np.ndarray],
     spare: float,
-    patience: float = 1,
+    patience: float,
+    scan_all: bool,
 ) -> Rules:
-    """Adapt the nodes, and add more to the people with most `blame`, until `excess` is 1 or less."""
-    if not target.rule.adapts(target.shapes):
+    """Adapt the nodes, and improve the rules of the unknowns with most `blame`, until `judge` finds no excess.
+
+    `judge` gets the differences from the finer rule, as points by units, and what that misses, by unknowns.
+    """
+    if not target.rule.adapts(target.placement):
         return Rules(target, target)
-    for done in range(1, _MOST_ROUNDS + 1):
-        target.adapt(spaced(points, CHECK_POINTS // 2), rounds=8 if done == 1 else 2)
-        if done == 1:
-            target = covering(target, points[len(points) // 2])
-        finer = target.finer()
-        values = _by_person(target, points)
-        differences = _by_person(finer, points) - values
-        gaps = np.abs(differences.mean(axis=0)) / np.maximum(target.weights, 1)
-        astray = (gaps > _ASTRAY) | (finer.lumpiest(points[len(points) // 2]) > _LUMPY)
-        target.tilt = np.zeros(target.size)
-        if astray.any():
-            error, chosen = (
-                max(2.0, gaps.max() / _ASTRAY),
-                np.isin(target.unit_of_unknown, target.unit[astray]),
-            )
-        elif (error := excess(target, finer, differences)) > 1:
-            chosen = _best_to_refine(target, points, values, differences, blame, error)
+    some, unit = points[::_SCAN_EVERY], target.unit_of_unknown
+    found, changed = None, target.placement.has_panels | scan_all
+    for _ in range(_MOST_ROUNDS):
+        target = target.adapted(spaced(points, CHECK_POINTS // 2), rounds=2 if found else 8)
+        latest = scan(target, some, changed, remesh=True)
+        found = found.updated(latest) if found else latest
+        if target.placement.has_panels.any():
+            target = target.placed(target.placement.with_mesh(latest.mesh.only(target.placement.has_panels)))
+        finer = target.with_plan(finer_plan(target.factors, target.plan))
+        differences = finite(finer.by_unit(points) - target.by_unit(points)) * target.unit_weights
+        rules = judge(target, finer, differences, found.missed)
+
+        errors = _own_errors(target, found, differences[::_SCAN_EVERY])
+        unreached = (found.unreached > _MOST_UNREACHED) & ~target.placement.has_panels
+        chosen = unreached | _far_out(target, differences, found.missed, errors)
+        if chosen.any():
+            rules = replace(rules, reached=max(rules.reached, 2 * rules.aim))
+        elif rules.exhausted:
+            chosen = _best_to_refine(target, blame(errors), rules.reached / rules.aim)
         else:
             break
-        plan = refined(target.factors, target.plan, chosen & (target.plan.mode == NODES), extra=1)
-        stuck = np.array_equal(plan.axis_sizes()[0], target.rule.axis_size)
-        if stuck or done == _MOST_ROUNDS or not _affordable(target, plan, spare, patience):
+
+        # More of Gauss's nodes are no use if the finer rule left more of the error than it removed.
+        stalled = np.square(found.missed).sum(axis=0) > np.square(found.error - found.missed).sum(axis=0)
+        panels = np.flatnonzero(chosen & (unreached | (stalled & found.measured)))
+        plan = refined(target.factors, target.plan, chosen, extra=1)
+        counts = np.fmin(np.maximum(plan.count, _FIRST_PANEL_NODES), target.placement.largest + 1)
+        plan = with_counts(plan, panels, counts[panels])
+        if np.array_equal(plan.axis_sizes()[0], target.rule.axis_size) or not _affordable(
+            rules, plan, spare, patience
+        ):
             break
-        target = target.with_plan(plan)
-    return Rules(target, finer, error)
+        mesh = found.mesh.only(np.isin(np.arange(unit.size), panels))
+        target = target.with_plan(plan).placed(target.placement.with_mesh(mesh))
+        changed = np.isin(unit, unit[chosen])
+    return rules
 
 
-def _affordable(target: Target, plan: Plan, spare: float, patience: float) -> bool:
+def _own_errors(target: Target, found: Scan, differences: np.ndarray) -> np.ndarray:
+    """Give points by unknowns: the error for which each is to blame, in the rule in use or in the finer one."""
+    unit, ids = target.unit_of_unknown, np.flatnonzero(found.measured)
+    unexplained = differences.copy()
+    np.subtract.at(unexplained.T, unit[ids], (found.error - found.missed)[:, ids].T)
+    worse = np.where(np.abs(found.missed) > np.abs(found.error), found.missed, found.error)
+    # What no scan explains is put down mainly to the unknowns that have none.
+    errors = worse + np.where(found.measured, 0.1, 1.0) * unexplained[:, unit]
+    return errors * target.rule.inexact(target.placement)
+
+
+def _far_out(target: Target, differences: np.ndarray, missed: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Mark the unknowns that are most to blame, in units whose log likelihood is far from right."""
+    ids = target.rule.members
+    unit, size, largest = target.unit_of_unknown, np.abs(errors).mean(axis=0), np.zeros(differences.shape[1])
+    np.maximum.at(largest, unit[ids], size[ids])
+    total = differences.mean(axis=0) + np.bincount(unit[ids], missed.mean(axis=0)[ids], largest.size)
+    return (np.abs(total) > _MOST_PERSON_ERROR * target.unit_weights)[unit] & (size > 0.2 * largest[unit])
+
+
+def _affordable(rules: Rules, plan: Plan, spare: float, patience: float) -> bool:
     """Say whether the rule that would check `plan` is within the budget, without building it."""
-    needed = target.rule.only_sums(target.shapes) or plan.humped[target.rule.members].any()
-    budget = min(20 * target.first_cost + spare * (patience if needed else 1), _MOST_COST)
-    finer = target.finer()
-    growth = target.entries(finer_plan(target.factors, plan)).sum() / target.entries(finer.plan).sum()
-    return finer.program.cost * growth <= budget
+    target = rules.target
+    spare *= 1 if target.rule.can_be_sampled(target.placement) else patience
+    growth = target.entries(finer_plan(target.factors, plan)).sum() / target.entries(rules.finer.plan).sum()
+    return rules.finer.program.cost * growth <= min(20 * target.first_cost + spare, _MOST_COST)
 
 
-def _by_person(target: Target, points: np.ndarray) -> np.ndarray:
-    values = np.array([target.by_person(point) for point in points])
-    return np.nan_to_num(values, nan=-1e9).clip(-1e9, 1e9) * target.weights
-
-
-def _best_to_refine(
-    target: Target,
-    points: np.ndarray,
-    values: np.ndarray,
-    differences: np.ndarray,
-    blame: Callable[[np.ndarray], np.ndarray],
-    excess: float,
-) -> np.ndarray:
-    """Mark the unknowns whose refinement removes most of the error at least cost.
-
-    Effects and values are blamed apart, because their nodes multiply.
-    """
-    is_effect, has_nodes = target.factors.unknowns.is_effect, target.plan.mode == NODES
-    kinds = [has_nodes & is_effect, has_nodes & ~is_effect]
-    plans = [refined(target.factors, target.plan, kind) for kind in kinds]
-    parts = [differences * kind.any() for kind in kinds]
-    if all(kind.any() for kind in kinds):
-        parts[0] = _by_person(target.with_plan(plans[0]), points) - values
-        parts[1] = differences - parts[0]
-    errors = np.array([np.bincount(target.unit, blame(part)) for part in parts])
-    worth = errors / (np.array([target.entries(plan) for plan in plans]) - target.entries(target.plan) + 1)
-    order = np.argsort(-worth, axis=None)
+def _best_to_refine(target: Target, errors: np.ndarray, excess: float) -> np.ndarray:
+    """Mark the unknowns whose refinement removes most of their `errors` at least cost."""
+    worth = errors / (target.entries(target.plan)[target.unit_of_unknown] + 1)
+    order = np.argsort(-worth)
     share = np.clip(1 - 2 / excess, 0.6, 0.85)
-    last = order[np.searchsorted(np.cumsum(errors.flat[order]), share * errors.sum())]
-    return ((worth >= worth.flat[last])[:, target.unit_of_unknown] & kinds).any(axis=0)
+    last = order[np.searchsorted(np.cumsum(errors[order]), share * errors.sum())]
+    return (worth >= worth[last]) & (errors > 0)

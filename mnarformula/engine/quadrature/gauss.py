@@ -9,8 +9,8 @@ from scipy.interpolate import CubicSpline
 from mnarformula.engine.autodiff.arrays import starts
 
 _FAR = 5.5  # a kink beyond this many SDs is not worth nodes of its own
-# Only sharp edges or humps need this many nodes. Gauss would put most far out in the tails; an even grid does not.
-LEAST_EVEN, REACH = 41, 8.0
+# Only sharp edges or narrow ridges need this many nodes. Gauss would put most far out; an even grid does not.
+_LEAST_EVEN, _REACH = 41, 8.0
 
 
 def gauss_rules(kinks: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,8 +41,8 @@ def gauss_rules(kinks: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.nd
 
 @cache
 def _hermite(size: int) -> tuple[np.ndarray, np.ndarray]:
-    if size >= LEAST_EVEN:
-        t, step = np.linspace(-REACH, REACH, size, retstep=True)
+    if size >= _LEAST_EVEN:
+        t, step = np.linspace(-_REACH, _REACH, size, retstep=True)
         return t, np.full(size, np.log(step))
     t, weights = special.roots_hermitenorm(size)
     return t, np.log(weights) + 0.5 * t * t

@@ -11,7 +11,6 @@ from mnarformula.engine.likelihood.elimination import elimination_sizes, table_s
 from mnarformula.engine.likelihood.factors import Factors, incidence
 from mnarformula.engine.likelihood.unknowns import Cells, Effects
 from mnarformula.engine.quadrature.breakpoints import find_kinks
-from mnarformula.engine.quadrature.humps import humped
 
 # What becomes of an unknown: nothing reads it; it is an input; it has nodes; it has a closed form.
 UNUSED, INPUT, NODES, CLOSED = range(4)
@@ -43,8 +42,8 @@ class Plan:
         scattered points instead.
     kinks : ndarray
         Unknowns by the places on the line, padded with NaN, where an integrand is not smooth.
-    humped : ndarray of bool
-        Whether its posterior may have several narrow humps.
+    multimodal : ndarray of bool
+        Whether it must have nodes, because a sampler could not move between its modes.
     """
 
     mode: np.ndarray
@@ -52,7 +51,7 @@ class Plan:
     count: np.ndarray
     points: np.ndarray
     kinks: np.ndarray
-    humped: np.ndarray
+    multimodal: np.ndarray
 
     def axis_sizes(self) -> tuple[np.ndarray, np.ndarray]:
         """Give each axis's number of nodes, and whether they are scattered."""
@@ -122,9 +121,9 @@ def shared_unknowns(factors: Factors) -> np.ndarray:
     return np.diff(people.indptr) > 1
 
 
-def plan_for_sampling(factors: Factors, integrate: bool) -> Plan:
-    """Integrate wherever that pays; or, without `integrate`, sum only the discrete unknowns."""
-    planner = _Planner(factors, np.zeros(factors.unknowns.size, bool), must_integrate=False)
+def plan_for_sampling(factors: Factors, integrate: bool, multimodal: np.ndarray | bool = False) -> Plan:
+    """Integrate wherever that pays; or, without `integrate`, only the discrete and the `multimodal` unknowns."""
+    planner = _Planner(factors, np.zeros(factors.unknowns.size, bool), False, multimodal)
     fallbacks = (_Approach("input", "input", "row"), _Approach("closed", "input", "unit"))
     if not integrate:
         return planner.choose(_SAMPLED[-1:], (fallbacks[0], _Approach("input", "input", "unit")))
@@ -134,23 +133,25 @@ def plan_for_sampling(factors: Factors, integrate: bool) -> Plan:
 def plan_given(factors: Factors, given: np.ndarray) -> Plan:
     """Take the marked unknowns as inputs, and integrate all the others."""
     fallbacks = (_Approach("nodes", "nodes", "row"), _Approach("closed", "nodes", "unit"))
-    return _Planner(factors, given, must_integrate=True).choose(_EXACT, fallbacks)
+    return _Planner(factors, given, True, False).choose(_EXACT, fallbacks)
 
 
 class _Planner:
     """Costs each approach on each unit, and gives each unit its cheapest."""
 
-    def __init__(self, factors: Factors, given: np.ndarray, must_integrate: bool):
+    def __init__(
+        self, factors: Factors, given: np.ndarray, must_integrate: bool, multimodal: np.ndarray | bool
+    ):
         self.factors, unknowns, panel = factors, factors.unknowns, factors.panel
         self.open = factors.live & ~given
         # A free delta spreads the unknowns' posteriors, and so calls for more nodes to start with.
         self._wide = not all(factors.spec.parameter(label).fixed for label in factors.spec.deltas)
-        self.kinks, self.humped = find_kinks(factors, self.open), humped(factors)
+        self.kinks, self.multimodal = find_kinks(factors, self.open), self.open & multimodal
         self.count, self.row, self.rank = (np.zeros(unknowns.size, int) for _ in range(3))
         self.leader = np.arange(unknowns.size)
         self.may_close, self.may_have_nodes = (
             np.zeros(unknowns.size, bool),
-            ~unknowns.is_effect | must_integrate,
+            ~unknowns.is_effect | must_integrate | self.multimodal,
         )
         stride = len(unknowns.cells)
         for place, (submodel, cells) in enumerate(unknowns.cells.items()):
@@ -188,7 +189,7 @@ class _Planner:
             return 9
         # A row's gaps multiply their nodes, so sampling starts from few, and its check adds more where they are needed.
         fewest = 4 if submodel.role == "covariate" else 7 if self._wide else 5
-        return np.where(self.humped[cells.ids] | generous, 7, fewest)
+        return 7 if generous else fewest
 
     def _consider(self, effects: Effects, stride: int) -> None:
         factors, group, submodel, ids = self.factors, effects.group, effects.submodel, effects.ids
@@ -217,13 +218,16 @@ class _Planner:
         unknowns = self.factors.unknowns
         nodes = unknowns.discrete | (approach.continuous == "nodes")
         nodes = np.where(unknowns.is_effect, self.may_have_nodes & (approach.effects != "input"), nodes)
+        nodes |= self.multimodal
         mode = np.where(
             self.may_close & (approach.effects == "closed"), CLOSED, np.where(nodes, NODES, INPUT)
         )
         mode = np.where(self.open, mode, np.where(self.factors.live, INPUT, UNUSED))
         leader = self.leader.copy()
         if approach.share != "none":
-            sharing = np.flatnonzero((mode == NODES) & (~unknowns.is_effect | (approach.share == "unit")))
+            sharing = np.flatnonzero(
+                (mode == NODES) & ~self.multimodal & (~unknowns.is_effect | (approach.share == "unit"))
+            )
             key = self.unit if approach.share == "unit" else np.where(self.rank > 0, -1 - self.row, self.row)
             _, first, inverse = np.unique(key[sharing], return_index=True, return_inverse=True)
             leader[sharing] = sharing[first[inverse]]
@@ -235,7 +239,7 @@ class _Planner:
         axis = np.full(mode.size, -1)
         order = self.rank[leader[members]] * mode.size + leader[members]
         axis[members] = np.unique(order, return_inverse=True)[1]
-        return Plan(mode, axis, self.count, points, self.kinks, self.humped)
+        return Plan(mode, axis, self.count, points, self.kinks, self.multimodal)
 
     def _cost(self, assignment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Count each unit's table entries (infinite if one table is too large) and its inputs."""
@@ -308,10 +312,17 @@ def refined(
     # Two sums that both skip some whole numbers can agree by chance, so counts grow faster.
     grown = plan.count * growth ** np.where(factors.unknowns.discrete, 2, 1)
     count = np.minimum(np.ceil(grown) + extra, most).astype(int)
-    points = np.ceil(plan.points * growth**2.5).astype(int)
+    points = np.minimum(np.ceil(plan.points * growth**2.5), np.iinfo(np.int32).max).astype(int)
     return replace(
         plan, count=np.where(chosen, count, plan.count), points=np.where(chosen, points, plan.points)
     )
+
+
+def with_counts(plan: Plan, ids: np.ndarray, counts: np.ndarray) -> Plan:
+    """Give some unknowns these numbers of nodes, in every combination with any others on their axes."""
+    count, points = plan.count.copy(), plan.points.copy()
+    count[ids], points[ids] = counts, np.iinfo(np.int32).max
+    return replace(plan, count=count, points=points)
 
 
 def finer_plan(factors: Factors, plan: Plan) -> Plan:

@@ -8,8 +8,7 @@ import numpy as np
 import nutpie
 
 from mnarformula.engine.likelihood.log_density import Target
-from mnarformula.engine.quadrature.humps import beside_levels
-from mnarformula.engine.sampling.laplace import Metric, Mode
+from mnarformula.engine.sampling.laplace import Metric
 from mnarformula.engine.sampling.nutpie_model import Bridge
 from mnarformula.engine.threads import Work
 
@@ -55,19 +54,6 @@ class Launch:
     start: np.ndarray
     metric: Metric
     target_accept: float = 0.8
-
-    @classmethod
-    def near(cls, target: Target, mode: Mode, rng: np.random.Generator) -> "Launch":
-        """Start at a random point of the normal approximation, or nearer the mode if that is far too low."""
-        step = mode.draw(rng) - mode.point
-        points = mode.point + np.array([1, 0.5, 0.2, 0.05, 0])[:, None] * step
-        start = points[np.argmax(target.values(points) >= mode.logp - 2 * step.size - 20)]
-        # Chains that all began in one hump of a missing value could agree, and all be wrong.
-        spread_out = target.n_parameters + np.flatnonzero(
-            (target.plan.humped | beside_levels(target.factors))[target.input_ids]
-        )
-        start[spread_out] = rng.standard_normal(spread_out.size)
-        return cls(start, mode.metric)
 
 
 def run_chains(

@@ -61,14 +61,14 @@ class Draws:
         found += self._trapped_values(settings)
         if self.integration_error > TOLERANCE:
             found.append(
-                "Summing over the missing levels and counts may have moved posterior means by up to "
+                "Integrating out the missing values and group effects may have moved posterior means by up to "
                 f"{self.integration_error:.2g} SD, above the limit of {TOLERANCE}. Merge rare levels, or use "
-                "fewer incomplete factors."
+                "fewer incomplete covariates, above all in curved terms and products."
             )
         return tuple(found)
 
     def _trapped_values(self, settings: Settings) -> Iterator[str]:
-        """Check the sampled missing values, which may have several humps between which NUTS cannot jump."""
+        """Check the sampled missing values, in case one has separate modes that the search did not find."""
         target, unknowns = self.target, self.target.factors.unknowns
         values = self.chains.points[..., target.n_parameters :]
         if len(values) < 2 or values.shape[1] < _LEAST_DRAWS:
@@ -89,13 +89,14 @@ class Draws:
         r_hat, ess = self._table["r_hat"], self._table["ess_bulk"]
         if r_hat.isna().any():
             yield f"There are too few draws to check {r_hat.index[0]!r} or any other parameter. Raise `draws`."
-        elif r_hat.max() > MOST_R_HAT:
-            label, runs = str(r_hat.idxmax()), "chains" if np.isinf(self.weights_ess) else "batches"
+        # The chains of importance sampling are slices of one sample, so their R-hat checks nothing.
+        elif r_hat.max() > MOST_R_HAT and np.isinf(self.weights_ess):
+            label = str(r_hat.idxmax())
             cause = (
                 "The posterior seems to have separate modes, whose weights are unknown. " * unweighed_modes
             )
             yield (
-                f"The {runs} disagree about {(r_hat > MOST_R_HAT).sum()} parameter(s), most of all {label!r} "
+                f"The chains disagree about {(r_hat > MOST_R_HAT).sum()} parameter(s), most of all {label!r} "
                 f"(R-hat {r_hat.max():.3f}, above {MOST_R_HAT}). {cause}{self._remedy(label, settings)}"
             )
         if ess.min() < settings.least_ess:

@@ -1,20 +1,18 @@
 """Sample a posterior of few dimensions by importance, or give up if the weights will not pass strict checks."""
 
-from itertools import cycle
-
 import numpy as np
 
 from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.posterior import LEAST_ESS, Settings
-from mnarformula.engine.quadrature.error_check import CHECK_POINTS, TOLERANCE, calibrate, spaced
+from mnarformula.engine.quadrature.error_check import CHECK_POINTS, ROUGH_AIM, calibrate, spaced
 from mnarformula.engine.sampling import importance_weights as weights
 from mnarformula.engine.sampling.diagnostics import Draws
-from mnarformula.engine.sampling.laplace import Mode, averaged
+from mnarformula.engine.sampling.laplace import Mode, averaged, typical_draws
 from mnarformula.engine.sampling.profiles import shoulders
 from mnarformula.engine.sampling.proposal import Proposal
 from mnarformula.engine.threads import Work
 
-_ROUGH_ERROR = 0.4
+# Sampling goes on in steps of this factor, to three times the draws, until every parameter has its ESS.
 _GROWTH, _MOST_GROWTHS = 1.13, 9
 
 
@@ -24,12 +22,10 @@ def by_importance(
     """Tune a proposal, make the integration accurate, and draw; after a failure, fit the proposal again."""
     length = max(settings.draws, int(np.ceil(1.4 * settings.min_ess / settings.chains)))
     peaks = [*modes, *shoulders(target, modes, work)]
-    points = np.array([peak.draw(rng) for peak, _ in zip(cycle(peaks), range(CHECK_POINTS))])
-    if len(peaks) > 1:
+    if len(peaks) > len(modes):
         # Nodes that suit one peak can be far out at another, and tuning would chase their error.
-        target = calibrate(target, points, work, _ROUGH_ERROR).target
-    else:
-        target.adapt(points[: CHECK_POINTS // 2], rounds=2)
+        points = typical_draws(target, peaks, CHECK_POINTS, rng)
+        target = calibrate(target, points, work, ROUGH_AIM, scan_all=False).usable().target
     # One of several modes could slide into another, and in few dimensions the weights soon teach as much.
     if len(modes) == 1 and target.size > weights.FEW_DIMENSIONS:
         peaks[0] = averaged(target, peaks[0], rng, work)
@@ -39,13 +35,13 @@ def by_importance(
     for least in weights.attempts(target):
         if tuned.hopeless:
             break
-        if rules is None or rules.error(spaced(tuned.points), work) > TOLERANCE / 2:
+        if rules is None:
             work.stage("Checking the integration")
             rules = calibrate(target, spaced(tuned.points), work).usable()
             target = rules.target
         sampler = weights.Sampler(target, tuned.proposal, least, rng, work)
         if draws := _enough(target, sampler, settings, length):
-            draws.integration_error = rules.error(spaced(draws.chains.flat), work)
+            draws.integration_error = rules.error(draws.chains.flat, work)
             if rules.accepts(draws.integration_error):
                 return draws
             rules = None
@@ -54,7 +50,7 @@ def by_importance(
 
 
 def _enough(target: Target, sampler: weights.Sampler, settings: Settings, length: int) -> Draws | None:
-    """Gather points until the resampled draws pass the usual convergence checks."""
+    """Gather points until the resampled draws have the effective size that was asked for."""
     for growth in _GROWTH ** np.arange(_MOST_GROWTHS):
         # Resampling more draws than there are effective points loses less of what they hold.
         kept = max(length, int(2.0 * growth * settings.min_ess / settings.chains))

@@ -1,12 +1,15 @@
 """Climb to a peak of the posterior, and measure its curvature."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import cycle
 
 import numpy as np
 from scipy import optimize, special
 
 from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.quadrature.plan import shared_unknowns
+from mnarformula.engine.quadrature.rules import Placement
 from mnarformula.engine.threads import Work
 from mnarformula.spec.types import Spec
 
@@ -14,7 +17,11 @@ from mnarformula.spec.types import Spec
 DENSE_INPUTS = 80
 # Coordinates have priors of about unit scale, so nothing is much flatter than this.
 _LEAST_CURVATURE = 0.04
+# Two peaks fewer than this many posterior SDs apart are one.
+SAME_MODE = 2.0
+# How steeply a climb is held back, once a delta has moved by more than a unit.
 _WALL = 1e3
+# Averaging gives up beyond this change of scale, and stops below this squared change of the approximation.
 _MOST_RESCALING, _SETTLED = 3.0, 0.2
 
 
@@ -35,7 +42,11 @@ class Metric:
 
     def standardise(self, step: np.ndarray) -> np.ndarray:
         """Undo `forward`."""
-        return self._times(step, np.linalg.inv(self.root).T)
+        return self._times(step, self._inverse.T)
+
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        return np.linalg.inv(self.root)
 
     def _times(self, vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
         if self.dense.size == vectors.shape[-1]:
@@ -52,11 +63,12 @@ class Metric:
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """A peak, and the normal approximation there."""
+    """A peak, the normal approximation there, and the nodes that suit it."""
 
     point: np.ndarray
     logp: float
     metric: Metric
+    placement: Placement
 
     @property
     def log_mass(self) -> float:
@@ -68,13 +80,22 @@ class Mode:
         """Whether the approximation covers every coordinate, so that `log_mass` means something."""
         return self.metric.dense.size == self.point.size
 
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """Draw a point from the normal approximation."""
-        return self.point + self.metric.forward(rng.standard_normal(self.point.size))
-
     def distance(self, points: np.ndarray) -> np.ndarray:
         """Measure how far points lie, in posterior SDs of the dense coordinates."""
         return np.linalg.norm(self.metric.standardise(points - self.point)[..., self.metric.dense], axis=-1)
+
+
+def typical_draws(target: Target, modes: list[Mode], count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw from the normal approximation of each mode in turn, drawing in any point that lies far too low."""
+    owners = [mode for mode, _ in zip(cycle(modes), range(count))]
+    centres = np.array([mode.point for mode in owners])
+    steps = np.array([mode.metric.forward(rng.standard_normal(target.size)) for mode in owners])
+    lowest = target.values(centres) - 2 * target.size - 10
+    for _ in range(5):
+        if not (low := target.values(centres + steps) < lowest).any():
+            break
+        steps[low] *= 0.4
+    return centres + steps
 
 
 def masses(modes: list[Mode]) -> np.ndarray:
@@ -114,9 +135,14 @@ def curvature(target: Target, point: np.ndarray, dense: np.ndarray, work: Work) 
 
 
 def ascend(
-    target: Target, point: np.ndarray, metric: Metric, iterations: int, precision: float
+    target: Target,
+    point: np.ndarray,
+    metric: Metric,
+    iterations: int,
+    precision: float,
+    known: tuple[Mode, ...] = (),
 ) -> tuple[np.ndarray, float]:
-    """Climb with the nodes as they are; give the new point, and how much higher it is."""
+    """Climb with the nodes as they are, or until at a `known` mode; give the new point, and how much higher it is."""
     start = target.values(point[None])[0]
     fenced = two_sided(target.factors.spec)[0]
 
@@ -132,9 +158,24 @@ def ascend(
         # A steep bowl, from which the line search steps back.
         return 1e3 * (1 + y @ y), 2e3 * y
 
+    def stop_if_known(y: np.ndarray) -> None:
+        if _is_known(point + metric.forward(y), known):
+            raise StopIteration
+
     options = {"maxiter": iterations, "gtol": precision, "ftol": 0.0, "maxcor": 20}
-    result = optimize.minimize(descent, np.zeros(point.size), jac=True, method="L-BFGS-B", options=options)
+    result = optimize.minimize(
+        descent,
+        np.zeros(point.size),
+        jac=True,
+        method="L-BFGS-B",
+        callback=stop_if_known if known else None,
+        options=options,
+    )
     return point + metric.forward(result.x), -result.fun
+
+
+def _is_known(point: np.ndarray, modes: tuple[Mode, ...]) -> bool:
+    return any(mode.distance(point) < SAME_MODE for mode in modes)
 
 
 def climb(
@@ -143,19 +184,20 @@ def climb(
     """Climb to a mode, moving the nodes along. Give None on reaching a `known` one, or if the density is undefined."""
     dense = dense_coordinates(target) if metric is None else metric.dense
     for attempt in range(20):
-        moved = target.adapt(point[None], tolerance=0.5)
+        before, target = target.placement, target.adapted(point[None], tolerance=0.5)
         if not np.isfinite(target.values(point[None])[0]):
             return None
         current = curvature(target, point, dense, work) if metric is None or attempt else metric
-        point, gain = ascend(target, point, current, min(25 + 15 * attempt, 100), 0.02)
-        if any(mode.distance(point) < 1.5 for mode in known):
+        point, gain = ascend(target, point, current, min(25 + 15 * attempt, 100), 0.02, known)
+        if _is_known(point, known):
             return None
-        if gain < 0.3 and moved < 1.0 and attempt:
+        if gain < 0.3 and attempt and before.distance(target.placement) < 1.0:
             break
     return Mode(
         point,
         target.values(point[None])[0],
         curvature(target, point, dense, work) if gain > 0.02 else current,
+        target.placement,
     )
 
 
@@ -178,7 +220,7 @@ def averaged(target: Target, mode: Mode, rng: np.random.Generator, work: Work) -
         if np.abs(rescaling).max() > np.log(_MOST_RESCALING):
             break
         shift, metric = root.T @ slopes.mean(axis=0), Metric(mode.metric.dense, mode.metric.root @ root)
-        mode = Mode(mode.point + metric.forward(shift), mode.logp, metric)
+        mode = replace(mode, point=mode.point + metric.forward(shift), metric=metric)
         if shift @ shift + rescaling @ rescaling < _SETTLED:
             break
     return mode
@@ -187,9 +229,9 @@ def averaged(target: Target, mode: Mode, rng: np.random.Generator, work: Work) -
 def settled(target: Target, parameters: np.ndarray, work: Work) -> Mode:
     """Hold the parameters' coordinates, and let the inputs find their most probable values."""
     point, dense = np.append(parameters, np.zeros(target.input_ids.size)), dense_coordinates(target)
-    target.adapt(point[None])
+    target = target.adapted(point[None])
     point = ascend(target, point, Metric(dense, np.diag(dense >= parameters.size) * 1.0), 30, 0.1)[0]
-    return Mode(point, target.values(point[None])[0], curvature(target, point, dense, work))
+    return Mode(point, target.values(point[None])[0], curvature(target, point, dense, work), target.placement)
 
 
 def two_sided(spec: Spec) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -210,11 +252,8 @@ def two_sided(spec: Spec) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return places.astype(int), zeros, deltas > 0
 
 
-def ascend_holding(
-    target: Target, point: np.ndarray, metric: Metric, places: np.ndarray, iterations: int
-) -> np.ndarray:
+def ascend_holding(target: Target, point: np.ndarray, metric: Metric, places: np.ndarray) -> np.ndarray:
     """Let the other coordinates settle around those at `places`, which would otherwise slide straight back."""
-    target.adapt(point[None], tolerance=0.5)
     if not np.isfinite(target.values(point[None])[0]):
         return point
-    return ascend(target, point, metric.holding(places), iterations, 0.5)[0]
+    return ascend(target, point, metric.holding(places), 20, 0.5)[0]

@@ -22,25 +22,36 @@ def shares(modes: list[Mode], points: np.ndarray) -> np.ndarray:
 
 
 def mix(
-    target: Target, modes: list[Mode], runs: list[Chains], rng: np.random.Generator, work: Work
+    target: Target,
+    modes: list[Mode],
+    runs: list[Chains],
+    rng: np.random.Generator,
+    work: Work,
+    known: np.ndarray | None = None,
 ) -> Chains:
-    """Combine one run for each mode. Each counts only within its mode's region, whose mass is estimated apart."""
+    """Combine one run for each mode. Each counts only within its mode's region, whose mass is estimated apart,
+    unless the shares are `known`.
+    """
     runs = [run[:, : min(each.points.shape[1] for each in runs)] for run in runs]
     inside = [region(modes, run.points) == place for place, run in enumerate(runs)]
     staying = [own.mean(axis=1).min() for own in inside]
     if min(staying) < 0.1:
         # A run that will not stay in its region shows that the region is not separate: the others cover it.
         kept = np.argsort(staying)[1:]
+        if known is not None:
+            strayed = int(np.argmin(staying))
+            known = (known + known[strayed] * shares(modes, runs[strayed].flat))[kept]
         modes, runs = [modes[place] for place in kept], [runs[place] for place in kept]
-        return runs[0] if len(runs) == 1 else mix(target, modes, runs, rng, work)
-    log_masses = [
-        _log_mass(target, modes, place, run.points[own], rng, work)
-        for place, (run, own) in enumerate(zip(runs, inside, strict=True))
-    ]
+        return runs[0] if len(runs) == 1 else mix(target, modes, runs, rng, work, known)
+    if known is None:
+        regions = enumerate(zip(runs, inside, strict=True))
+        known = special.softmax(
+            [_log_mass(target, modes, place, run.points[own], rng, work) for place, (run, own) in regions]
+        )
     chains, draws = inside[0].shape
     picks = np.empty((2, chains, draws), int)
     for chain in range(chains):
-        picks[0, chain] = rng.permutation(resample(special.softmax(log_masses), draws, rng))
+        picks[0, chain] = rng.permutation(resample(known, draws, rng))
         for place, own in enumerate(inside):
             if (wanted := picks[0, chain] == place).any():
                 picks[1, chain, wanted] = resample(own[chain] * 1.0, wanted.sum(), rng)

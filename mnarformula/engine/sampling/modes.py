@@ -1,13 +1,11 @@
-"""Find the posterior's modes, starting from both signs of each delta."""
-
-from itertools import product
+"""Find the posterior's modes: climb from many starts with a coarse rule, and again with an accurate one."""
 
 import numpy as np
 
 from mnarformula.engine.likelihood.log_density import Target
-from mnarformula.engine.quadrature.rules import Shapes
+from mnarformula.engine.quadrature.error_check import CHECK_POINTS, ROUGH_AIM, Rules, calibrate
 from mnarformula.engine.sampling.laplace import (
-    Metric,
+    SAME_MODE,
     Mode,
     ascend_holding,
     climb,
@@ -15,96 +13,94 @@ from mnarformula.engine.sampling.laplace import (
     dense_coordinates,
     masses,
     two_sided,
+    typical_draws,
 )
+from mnarformula.engine.sampling.starts import Start, random_starts, sign_starts, subset_starts
 from mnarformula.engine.threads import Work
 from mnarformula.errors import MnarError
 
-_DELTA_START = 1.5
-_NEGLIGIBLE = 1e-3
-_MOST_SEARCHES, _MOST_SEARCH_COST = 5, 200_000_000
+_NEGLIGIBLE = 1e-4
+# One mode is usual, so few random starts are tried. Each mode that they find shows that there may be more.
+_RANDOM_STARTS, _MORE_STARTS, _MOST_STARTS = 4, 8, 40
+_MOST_CANDIDATES, _MOST_REFINEMENTS = 6, 6
 
 
-def find_modes(target: Target, work: Work, guesses: np.ndarray | None = None) -> tuple[Target, list[Mode]]:
-    """Give a target with nodes enough for the search, and every mode of any weight, heaviest first.
+def find_modes(
+    target: Target, rng: np.random.Generator, work: Work, guesses: np.ndarray | None = None
+) -> tuple[Rules, list[Mode]]:
+    """Give every mode of any weight, heaviest first, and rules that are roughly accurate around them.
 
-    With `guesses` at the modes' parameters, look nowhere else.
+    `guesses` are further starts, as rows of parameters.
     """
-    for remaining in range(_MOST_SEARCHES - 1, -1, -1):
-        modes, visited = _search(target, work, guesses)
-        if not remaining or not target.rule.adapts(target.shapes):
-            break
-        # A search can climb the error of a coarse rule, and so miss a mode or invent one.
-        finer, shapes = target.finer(), target.shapes
-        if finer.program.cost > min(10 * target.first_cost + 1e6, _MOST_SEARCH_COST) or all(
-            _displacement(target, finer, *at) < 1.5 for at in visited
-        ):
-            target.use_shapes(shapes)
-            break
-        target = finer
+    candidates = sorted(_search(target, rng, work, guesses), key=lambda mode: -mode.log_mass)
+    # A coarse rule can lose half of every integral, and so make a mode look far lighter than it is.
+    numbers = ~target.placement.levels[target.rule.members]
+    lowest = candidates[0].log_mass + 2 * np.log(_NEGLIGIBLE) - np.log(2) * numbers.sum()
+    found: dict[Mode, Rules] = {}
+    for candidate in candidates[:_MOST_CANDIDATES]:
+        if candidate.log_mass > lowest:
+            rules, mode = _refined(target.placed(candidate.placement), candidate, rng, work)
+            if all(other.distance(mode.point) > SAME_MODE for other in found):
+                found[mode] = rules
     # With many inputs a peak's height says little about its mass, so only far lower ones are dropped.
-    least = _NEGLIGIBLE if modes[0].complete else _NEGLIGIBLE**2
-    kept = [mode for mode, mass in zip(modes, masses(modes), strict=True) if mass > least]
-    if kept != modes[:1]:
-        target.adapt(np.array([mode.point for mode in kept]))
-    return target, sorted(kept, key=lambda mode: -mode.log_mass)
+    least = _NEGLIGIBLE if candidates[0].complete else _NEGLIGIBLE**2
+    modes = [mode for mode, mass in zip(found, masses(list(found)), strict=True) if mass > least]
+    modes.sort(key=lambda mode: -mode.log_mass)
+    rules = found[modes[0]]
+    if len(modes) > 1 and not rules.exhausted:
+        points = [
+            typical_draws(found[mode].target, [mode], -(-CHECK_POINTS // len(modes)), rng) for mode in modes
+        ]
+        rules = calibrate(rules.target, np.vstack(points), work, ROUGH_AIM)
+    return rules, modes
 
 
-def _displacement(target: Target, finer: Target, point: np.ndarray, metric: Metric, shapes: Shapes) -> float:
-    """Estimate how many posterior SDs the finer rule would move a mode at `point`."""
-    gradients = []
-    for each in (target, finer):
-        each.use_shapes(shapes)
-        gradients.append(each.gradients(point[None])[1][0])
-    return float(np.linalg.norm(metric.backward(gradients[1] - gradients[0])[metric.dense]))
+def _refined(target: Target, mode: Mode, rng: np.random.Generator, work: Work) -> tuple[Rules, Mode]:
+    """Make the rule accurate around a mode and climb again, until the mode stays where it is."""
+    for _ in range(_MOST_REFINEMENTS):
+        rules = calibrate(target, typical_draws(target, [mode], CHECK_POINTS // 2, rng), work, ROUGH_AIM)
+        if rules.finer is target or (better := climb(rules.finer, mode.point, work, mode.metric)) is None:
+            break
+        moved, mode = mode.distance(better.point), better
+        if moved < SAME_MODE or rules.exhausted:
+            break
+        target = rules.target.placed(mode.placement)
+    return rules, mode
 
 
-def _search(
-    target: Target, work: Work, guesses: np.ndarray | None
-) -> tuple[list[Mode], list[tuple[np.ndarray, Metric, Shapes]]]:
-    """Give the modes, and the points on which the search relied, each with its metric and the nodes used there."""
-    places, zeros, deltas = two_sided(target.factors.spec)
-    if guesses is not None:
-        places = places[:0]
-    base = target.start
-    if places.size:
-        # Every search sets out from the fit at random, which favours no side.
-        metric = curvature(target, base, dense_coordinates(target), work)
-        base = ascend_holding(target, base, metric, places[deltas], 25)
-    base_shapes = target.shapes
-    if (first := climb(target, base, work)) is None:
+def _search(target: Target, rng: np.random.Generator, work: Work, guesses: np.ndarray | None) -> list[Mode]:
+    modes: list[Mode] = []
+    dense = dense_coordinates(target)
+
+    def settled(start: Start) -> np.ndarray:
+        if not start.held.size:
+            return start.point
+        placed = target.adapted(start.point[None], tolerance=0.5)
+        return ascend_holding(placed, start.point, curvature(placed, start.point, dense, work), start.held)
+
+    def finds_a_mode(point: np.ndarray) -> bool:
+        if mode := climb(target, point, work, modes[0].metric if modes else None, tuple(modes)):
+            modes.append(mode)
+        return mode is not None
+
+    # The first climb sets out from the fit at random, which favours no side.
+    places, _, is_delta = two_sided(target.factors.spec)
+    base = settled(Start(target.start, places[is_delta]))
+    if not finds_a_mode(base):
         raise MnarError(
             "The model gives the data no probability at its starting values. Check for a term that is undefined "
             "at a possible missing value (such as the log of a variable that may be negative), a link that does "
             "not suit the response, or a fixed value or prior that rules the data out."
         )
-    modes, shapes = [first], target.shapes
-    visited = [
-        (first.point, first.metric, shapes),
-        *([(base, first.metric, base_shapes)] if places.size else []),
-    ]
-
-    def search_from(point: np.ndarray) -> None:
-        if mode := climb(target, point, work, first.metric, tuple(modes)):
-            modes.append(mode)
-            visited.append((mode.point, mode.metric, target.shapes))
-
-    if guesses is not None and (coordinates := target.coordinates):
-        for guess in guesses[1:]:
-            search_from(np.append(coordinates.of(guess), first.point[target.n_parameters :]))
-    for signs in _sign_patterns(places.size):
-        if (((first.point[places] - zeros) * signs > 0) | (signs == 0)).all():
-            continue
-        point = base.copy()
-        point[places[signs != 0]] = (zeros + _DELTA_START * signs)[signs != 0]
-        target.use_shapes(shapes)
-        search_from(ascend_holding(target, point, first.metric, places[signs != 0], 15))
-    target.use_shapes(shapes)
-    return modes, visited
-
-
-def _sign_patterns(count: int) -> np.ndarray:
-    """Give every combination of signs of a few deltas; of many, all alike and each alone."""
-    if count <= 3:
-        return np.array(list(product((1.0, -1.0), repeat=count)))[: 2**count * (count > 0)]
-    patterns = np.vstack([np.ones(count), np.eye(count)])
-    return np.vstack([patterns, -patterns])
+    assert target.coordinates is not None
+    for guess in () if guesses is None else guesses:
+        finds_a_mode(np.append(target.coordinates.of(guess), modes[0].point[target.n_parameters :]))
+    for start in (*sign_starts(target, base, modes[0].point), *subset_starts(target, rng)):
+        finds_a_mode(settled(start))
+    wanted = _RANDOM_STARTS
+    for tried, start in enumerate(random_starts(target, rng), 1):
+        if finds_a_mode(settled(start)):
+            wanted = min(tried + _MORE_STARTS, _MOST_STARTS)
+        if tried >= wanted:
+            break
+    return modes

@@ -10,9 +10,10 @@ from mnarformula.engine.quadrature.error_check import TooCoarse, calibrate, spac
 from mnarformula.engine.sampling import mode_weights
 from mnarformula.engine.sampling.chains import Chains, Launch, improved, run_chains
 from mnarformula.engine.sampling.diagnostics import MOST_DIVERGENT, Draws
-from mnarformula.engine.sampling.laplace import Mode
+from mnarformula.engine.sampling.laplace import Mode, typical_draws
 from mnarformula.engine.threads import Work
 
+# Warm-up is short because the metric is already good, and only the step size has to be learnt.
 _PILOT_TUNE, _PILOT_DRAWS, _TUNE, _LEAST_TUNE = 120, 100, 150, 20
 # Chains that have not converged run on for at most this many times the draws, and this many tape elements.
 _MOST_THINNING, _MOST_WORK = 8, 1e12
@@ -21,11 +22,16 @@ _SPARE = 2e6
 
 
 def by_nuts(
-    target: Target, modes: list[Mode], settings: Settings, rng: np.random.Generator, work: Work
+    target: Target,
+    modes: list[Mode],
+    settings: Settings,
+    rng: np.random.Generator,
+    work: Work,
+    shares: np.ndarray | None = None,
 ) -> Draws:
-    """Give the draws, or raise `TooCoarse`."""
+    """Give the draws, or raise `TooCoarse`. `shares` are the modes' masses, if those are known."""
     # Modes that can be weighed get a run each; otherwise the chains are spread over them, and R-hat will tell.
-    homes = [[mode] for mode in modes] if modes[0].complete else [modes]
+    homes = [[mode] for mode in modes] if modes[0].complete or shares is not None else [modes]
     starts = [_warm_up(target, home, settings.chains, rng, work) for home in homes]
     points = np.vstack([pilot.flat for _, pilot in starts])
     for _ in range(2):
@@ -36,12 +42,14 @@ def by_nuts(
         draws = runs[0]
         if len(runs) > 1:
             work.stage("Weighing the modes")
-            draws = Draws(target, mode_weights.mix(target, modes, [run.chains for run in runs], rng, work))
+            draws = Draws(
+                target, mode_weights.mix(target, modes, [run.chains for run in runs], rng, work, shares)
+            )
         points = draws.chains.flat
-        draws.integration_error = rules.error(spaced(points), work)
+        draws.integration_error = rules.error(points, work)
         if rules.accepts(draws.integration_error):
             return draws
-    if not target.rule.only_sums(target.shapes):
+    if target.rule.can_be_sampled(target.placement):
         raise TooCoarse
     return draws
 
@@ -50,8 +58,8 @@ def _warm_up(
     target: Target, modes: list[Mode], chains: int, rng: np.random.Generator, work: Work
 ) -> tuple[list[Launch], Chains]:
     """Run short chains, and launch the real ones from their ends with a better metric."""
-    launches = [Launch.near(target, modes[chain % len(modes)], rng) for chain in range(chains)]
-    target.adapt(np.array([launch.start for launch in launches]), rounds=3)
+    starts = typical_draws(target, modes, chains, rng)
+    launches = [Launch(start, modes[chain % len(modes)].metric) for chain, start in enumerate(starts)]
     work.stage("Warming up", chains * (_PILOT_TUNE + _PILOT_DRAWS))
     pilot = run_chains(target, launches, _PILOT_TUNE, _PILOT_DRAWS, rng, work)
     # A chain stuck far below the others is at a mode of no weight, and joins the best.

@@ -1,6 +1,7 @@
 """From a spec to checked draws: find the modes, try importance sampling, and turn to NUTS if need be."""
 
 from contextlib import suppress
+from itertools import product
 from threading import Event
 
 import numpy as np
@@ -10,13 +11,14 @@ from mnarformula.engine.likelihood.factors import Factors
 from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.likelihood.merging import multiplicities
 from mnarformula.engine.posterior import Posterior, Settings
-from mnarformula.engine.quadrature.error_check import TooCoarse
+from mnarformula.engine.quadrature.error_check import CHECK_POINTS, ROUGH_AIM, Rules, TooCoarse, calibrate
 from mnarformula.engine.quadrature.plan import FEW_PARAMETERS, plan_for_sampling
 from mnarformula.engine.sampling import mode_weights
 from mnarformula.engine.sampling.diagnostics import Draws
 from mnarformula.engine.sampling.importance import by_importance
-from mnarformula.engine.sampling.laplace import Mode, settled
+from mnarformula.engine.sampling.laplace import Mode, settled, typical_draws
 from mnarformula.engine.sampling.modes import find_modes
+from mnarformula.engine.sampling.multimodal_unknowns import candidates, separation
 from mnarformula.engine.sampling.nuts import by_nuts
 from mnarformula.engine.threads import Work, serial_blas
 from mnarformula.spec.types import Spec
@@ -25,9 +27,11 @@ from mnarformula.spec.types import Spec
 _FEW_INPUTS = 30
 
 
-def posterior_target(factors: Factors, integrate: bool, near: np.ndarray | None = None) -> Target:
+def posterior_target(
+    factors: Factors, integrate: bool, near: np.ndarray | None = None, multimodal: np.ndarray | bool = False
+) -> Target:
     """Build the log posterior, with its first nodes placed at the parameters `near`."""
-    plan, coordinates = plan_for_sampling(factors, integrate), Coordinates(factors.spec)
+    plan, coordinates = plan_for_sampling(factors, integrate, multimodal), Coordinates(factors.spec)
     start = np.zeros(coordinates.free.size) if near is None else coordinates.of(near)
     return Target(factors, plan, multiplicities(factors, plan), start, coordinates)
 
@@ -40,7 +44,7 @@ def sample(
     Parameters
     ----------
     near : Posterior, optional
-        A fit of the same model with other fixed deltas. The search starts from its modes alone.
+        A fit of the same model with other fixed deltas. The search starts from its modes, among others.
     stop : threading.Event, optional
         Setting it from another thread has the effect of Ctrl-C.
     """
@@ -50,26 +54,54 @@ def sample(
         target = posterior_target(Factors(spec), True, None if near is None else near.modes[0])
         target.values(target.start[None])
         work.stage("Searching for modes")
-        target, modes = find_modes(target, work, None if near is None else near.modes)
-        return _posterior(*_draw(target, modes, settings, np.random.default_rng(seed), work), settings, seed)
+        rng = np.random.default_rng(seed)
+        rules, modes = find_modes(target, rng, work, None if near is None else near.modes[1:])
+        return _posterior(*_draw(rules, modes, settings, rng, work), settings, seed)
 
 
 def _draw(
-    target: Target, modes: list[Mode], settings: Settings, rng: np.random.Generator, work: Work
+    rules: Rules, modes: list[Mode], settings: Settings, rng: np.random.Generator, work: Work
 ) -> tuple[Draws, list[Mode]]:
     """Take the fastest route that passes its checks."""
-    if settings.integrate:
-        few = modes[0].complete and target.size <= FEW_PARAMETERS and target.input_ids.size <= _FEW_INPUTS
+    shares = None
+    # Even without `integrate`, separate modes are weighed with the unknowns integrated out.
+    if settings.integrate or (len(modes) > 1 and modes[0].complete):
         with suppress(TooCoarse):
-            quick = (
-                by_importance(target, modes, settings, rng, work)
+            target, peaks = _mixing_form(rules.usable().target, modes, True, rng, work)
+            few = peaks[0].complete and target.size <= FEW_PARAMETERS and target.input_ids.size <= _FEW_INPUTS
+            draws = (
+                by_importance(target, peaks, settings, rng, work)
                 if few and settings.method == "auto"
                 else None
             )
-            return quick or by_nuts(target, modes, settings, rng, work), modes
-    target = posterior_target(target.factors, False)
-    modes = [settled(target, mode.point[: target.n_parameters], work) for mode in modes]
-    return by_nuts(target, modes, settings, rng, work), modes
+            draws = draws or by_nuts(target, peaks, settings, rng, work)
+            if settings.integrate:
+                return draws, peaks
+            shares = mode_weights.shares(peaks, draws.chains.flat)
+    target, modes = _mixing_form(rules.target, modes, False, rng, work)
+    return by_nuts(target, modes, settings, rng, work, shares), modes
+
+
+def _mixing_form(
+    target: Target, modes: list[Mode], integrate: bool, rng: np.random.Generator, work: Work
+) -> tuple[Target, list[Mode]]:
+    """Give a form of the posterior in which no sampled unknown has separate modes, and its modes in that form."""
+    if integrate and not any(candidates(target)):
+        return target, modes
+    factors, guesses = target.factors, [mode.point[: target.n_parameters] for mode in modes]
+    near = target.natural(modes[0].point[None], inputs=False)[0]
+    explicit = posterior_target(factors, False, near)
+    peaks = [settled(explicit, guess, work) for guess in guesses]
+    multimodal = np.zeros(factors.unknowns.size, bool)
+    for peak, (ids, effects) in product(peaks, candidates(target if integrate else explicit)):
+        multimodal |= separation(explicit.placed(peak.placement), peak.point, ids, effects, rng, work)
+    if not multimodal.any():
+        return (target, modes) if integrate else (explicit.placed(peaks[0].placement), peaks)
+    target = posterior_target(factors, integrate, near, multimodal)
+    peaks = [settled(target, guess, work) for guess in guesses]
+    target = target.placed(peaks[0].placement)
+    target = calibrate(target, typical_draws(target, peaks, CHECK_POINTS, rng), work, ROUGH_AIM).target
+    return target, [settled(target, guess, work) for guess in guesses]
 
 
 def _posterior(draws: Draws, modes: list[Mode], settings: Settings, seed: int) -> Posterior:

@@ -101,8 +101,7 @@ def test_blocks_share_a_workspace_and_constants_can_be_replaced():
     tape.close_section(shared[0])
     for power in (2, 3):
         tape.close_section(arrays.total(shared**power * data))
-    program = Program(tape)
-    program.assign(data, np.array([5.0, 7.0]))
+    program = Program(tape).with_constants([(data, np.array([5.0, 7.0]))])
     e = np.exp([0.3, -0.4])
     value, gradient = program.gradients(np.log(e)[None])
     assert value[0] == pytest.approx(e[0] + (e**2 + e**3) @ [5, 7])

@@ -42,7 +42,9 @@ def data():
 def test_merged_and_separate_people_give_one_density(data, formula, family, options, integrate):
     factors = Factors(mf.Model(formula, data, family, **options).spec)
     merged = posterior_target(factors, integrate)
-    separate = Target(factors, merged.plan, np.ones(merged.weights.size), merged.shapes, merged.coordinates)
+    separate = Target(
+        factors, merged.plan, np.ones(merged.weights.size), merged.placement, merged.coordinates
+    )
     points = 0.3 * np.random.default_rng(0).standard_normal((3, merged.size))
     assert merged.weights.sum() == merged.weights.size
     for ours, theirs in zip(merged.gradients(points), separate.gradients(points), strict=True):

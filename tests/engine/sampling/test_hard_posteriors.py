@@ -36,14 +36,14 @@ def marginals(log_density, ranges, sizes):
     return list(zip(edges, cdfs, strict=True))
 
 
-def assert_right(model, reference, may_warn=False):
-    """Compare each marginal's CDF with the draws'. With `may_warn`, a warning that names a parameter will do."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always" if may_warn else "error", mf.MnarWarning)
+def assert_right(model, reference):
+    """Compare each marginal's CDF with the draws'. The fit must pass its own checks."""
+    with warnings.catch_warnings():
+        # This one doubts the model, which is not in question here.
+        warnings.filterwarnings("ignore", "The 95% interval")
         fit = model.fit(random_seed=1, progressbar=False)
     draws, summary = fit.draws(), fit.summary()
-    if any(repr(label) in str(each.message) for each in caught for label in summary.index):
-        return
+    assert fit.diagnose().ok
     for label, (edges, cdf) in reference.items():
         inside = (cdf > 0.01) & (cdf < 0.99)
         ours, exact = stats.ecdf(draws[label]).cdf.evaluate(edges[inside]), cdf[inside]
@@ -117,7 +117,7 @@ def test_separate_modes_get_their_weights():
 
     ((edges, cdf),) = marginals(log_density, [(-10, 10)], [2000])
     assert 0.1 < np.interp(0, edges, cdf) < 0.9
-    assert_right(model, {"Intercept": (edges, cdf)}, may_warn=True)
+    assert_right(model, {"Intercept": (edges, cdf)})
 
 
 def test_separation_in_the_missingness_model():

@@ -35,10 +35,15 @@ def test_the_covariate_mean_matches_a_sum_over_a_fine_grid(term, curve, noise):
     np.testing.assert_allclose(fit.imputations()["mean"], expected, atol=0.15)
 
 
-def test_sampled_values_that_are_trapped_in_a_hump_are_reported():
+def test_sampled_values_with_separate_modes_visit_both():
     rng = np.random.default_rng(0)
     x = rng.normal(0.3, 1, 100)
     data = pd.DataFrame({"x": np.where(rng.random(100) > 0.3, x, np.nan), "y": rng.normal(x**2, 0.1)})
-    with pytest.warns(mf.MnarWarning) as caught:
-        mf.Model("y ~ I(x**2)", data).fit(draws=300, random_seed=1, progressbar=False, integrate=False)
-    assert any("missing value(s), most of all one of 'x'" in str(each.message) for each in caught)
+    priors = {"I(x**2)": 1, "sigma": 0.1, "x_sigma": 1}
+    model = mf.Model("y ~ 0 + I(x**2)", data, impute="x ~ 1", priors=priors)
+    fit = model.fit(random_seed=1, progressbar=False, integrate=False)
+
+    values, mean = np.linspace(-6, 6, 6001), fit.summary().loc["x_Intercept", "mean"]
+    weights = stats.norm.pdf(data.y[data.x.isna()].to_numpy()[:, None], values**2, 0.1)
+    weights *= stats.norm.pdf(values, mean)
+    np.testing.assert_allclose(fit.imputations()["mean"], weights @ values / weights.sum(axis=1), atol=0.15)

@@ -144,7 +144,8 @@ def test_averaging_moves_the_approximation_from_the_peak_to_the_bulk():
     mean, sd = 0.5 * (np.log(squares / 2) - special.digamma(half)), 0.5 * special.polygamma(1, half) ** 0.5
 
     with Work(1, False) as work:
-        target, (peak,) = find_modes(posterior_target(Factors(spec), True), work)
+        rules, (peak,) = find_modes(posterior_target(Factors(spec), True), rng, work)
+        target = rules.target
         bulk = averaged(target, peak, rng, work)
     at_peak, at_bulk = np.log(target.natural(np.array([peak.point, bulk.point]))[:, spec.position["sigma"]])
     assert abs(at_peak - mean) > 2 * sd

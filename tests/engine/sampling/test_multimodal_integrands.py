@@ -11,10 +11,10 @@ import mnarformula as mf
 GRID = np.linspace(-2.5, 2.5, 251)
 
 
-def assert_exact(model, label, log_likelihood):
+def assert_exact(model, label, log_likelihood, integrate=True):
     """Compare the one free parameter, which has a standard normal prior, and each person's likelihood."""
     fit = model.update(priors={label: bmb.Prior("Normal", mu=0, sigma=1)}).fit(
-        random_seed=1, progressbar=False
+        random_seed=1, progressbar=False, integrate=integrate
     )
     chances = special.softmax([log_likelihood(value).sum() - value**2 / 2 for value in GRID])
     mean = chances @ GRID
@@ -38,7 +38,7 @@ def gaps(rng, values, share=0.4):
 
 
 @pytest.mark.parametrize("noise", [0.3, 0.03])
-def test_a_number_has_a_hump_for_each_value_of_a_missing_level(noise):
+def test_a_number_has_a_mode_for_each_value_of_a_missing_level(noise):
     rng = np.random.default_rng(0)
     g, x = rng.integers(0, 2, 120) * 1.0, rng.standard_normal(120)
     y, g, x = rng.normal(3 * g + 2 * x, noise), gaps(rng, g), gaps(rng, x)
@@ -56,7 +56,7 @@ def test_a_number_has_a_hump_for_each_value_of_a_missing_level(noise):
     assert_exact(model, "g_Intercept", lambda log_odds: over_levels(g, log_odds, given))
 
 
-def test_two_levels_and_a_count_add_up_their_humps():
+def test_two_levels_and_a_count_add_up_their_modes():
     rng = np.random.default_rng(0)
     (g, h), k, x = rng.integers(0, 2, (2, 80)), rng.poisson(0.7, 80), rng.standard_normal(80)
     y, lost = rng.normal(2 * (g + h + k + x), 0.15), rng.random(80) < 0.2
@@ -103,7 +103,7 @@ def test_a_missing_response_lies_far_apart_under_the_values_of_a_missing_level()
     assert_exact(model, "g_Intercept", lambda log_odds: over_levels(g, log_odds, given))
 
 
-def test_a_person_effect_has_a_hump_for_each_value_of_a_missing_level():
+def test_a_person_effect_has_a_mode_for_each_value_of_a_missing_level():
     rng = np.random.default_rng(0)
     g = rng.integers(0, 2, 60) * 1.0
     y = rng.poisson(np.exp(3 + 1.5 * g + rng.standard_normal(60)), (3, 60))
@@ -141,3 +141,46 @@ def test_two_gaps_in_a_product_can_both_change_sign():
         )
 
     assert_exact(model, "a_Intercept", log_likelihood)
+
+
+@pytest.mark.parametrize("integrate", [True, False])
+@pytest.mark.parametrize("noise", [0.02, 0.2])
+def test_under_t_errors_a_missing_covariate_may_or_may_not_explain_an_outlier(noise, integrate):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(120)
+    y, lost = x + noise * rng.standard_t(3, 120), rng.random(120) < 0.4
+    y[lost & (np.arange(120) % 2 == 0)] += 5
+    model = mf.Model(
+        "y ~ 0 + x",
+        pd.DataFrame({"y": y, "x": np.where(lost, np.nan, x)}),
+        "t",
+        impute="x ~ 1",
+        priors={"nu": 3, "sigma": noise, "x": 1, "x_sigma": 1},
+    )
+    values, step = np.linspace(-12, 12, 12001, retstep=True)
+    given_x = stats.t.pdf(y[:, None], 3, values, noise) * step
+
+    def log_likelihood(mean):
+        seen = stats.t.logpdf(y, 3, x, noise) + stats.norm.logpdf(x, mean)
+        return np.where(lost, np.log(given_x @ stats.norm.pdf(values, mean)), seen)
+
+    assert_exact(model, "x_Intercept", log_likelihood, integrate)
+
+
+@pytest.mark.parametrize("integrate", [True, False])
+def test_under_t_errors_a_person_effect_may_follow_either_of_two_discordant_repeats(integrate):
+    rng = np.random.default_rng(0)
+    y = rng.standard_normal(80) + 0.05 * rng.standard_t(3, (2, 80))
+    y[1, :30] += 3
+    model = mf.Model(
+        "y ~ 1 + (1|id)",
+        pd.DataFrame({"y": y.ravel(), "id": np.tile(np.arange(80), 2)}),
+        "t",
+        id="id",
+        priors={"nu": 3, "sigma": 0.05, "1|id_sigma": 1},
+    )
+    levels, step = np.linspace(-9, 9, 6001, retstep=True)
+    given_level = stats.t.pdf(y[..., None], 3, levels, 0.05).prod(axis=0) * step
+    assert_exact(
+        model, "Intercept", lambda mean: np.log(given_level @ stats.norm.pdf(levels, mean)), integrate
+    )
