@@ -21,6 +21,8 @@ _PADDED_CODE = re.compile(r"0\d+")
 _TYPED_NUMBER = re.compile(r"[-+−–('\s£$€¥₹]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)%\s£$€¥₹]*")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\W\d][\w/]*)")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,(\d{1,2}|\d{4,})")
+_OTHER_NEGATIVE = re.compile(r"[−–].*|\(.*\)|.*\d-")
+_PLAIN_MARKS = str.maketrans("‘’“”–—", "''\"\"--", "\u200b\ufeff")
 
 # Up to this many whole numbers written as text pass for a factor's codes.
 _FEW_CODES = 12
@@ -96,6 +98,8 @@ def _remedy(name: str, words: Sequence[str], odd: Sequence[str], declared: bool)
             "or SPSS, read the file with convert_categoricals=False."
         )
     options = [f"na_values={list(words[:5])!r}"] if words else []
+    if any(_OTHER_NEGATIVE.fullmatch(text) for text in odd):
+        return "Write negative numbers with a plain minus in front, as in -12, and convert it with pd.to_numeric."
     if any(_DECIMAL_COMMA.fullmatch(text) for text in odd):
         options.append("decimal=','")
     elif odd:
@@ -106,14 +110,20 @@ def _remedy(name: str, words: Sequence[str], odd: Sequence[str], declared: bool)
 
 
 def refuse_respellings(name: str, labels: Sequence[Any]) -> None:
-    """Refuse levels that differ only in spaces or, unless there are as many as ids, in capitals."""
+    """Refuse levels that differ only in spaces or, unless there are as many as ids, in how they were typed."""
     if not any(isinstance(label, str) for label in labels):
         return
     if len(labels) > MAX_TEXT_LEVELS:
         keys = [str(label).strip() for label in labels]
     else:
-        keys = [" ".join(unicodedata.normalize("NFC", str(label)).split()).casefold() for label in labels]
+        keys = [_as_read(str(label)) for label in labels]
     refuse_same_keys(name, labels, keys)
+
+
+def _as_read(text: str) -> str:
+    """Leave out what a reader would not notice: capitals, spaces, the style of a mark, a final full stop."""
+    text = unicodedata.normalize("NFKC", text).translate(_PLAIN_MARKS)
+    return re.sub(r"(?<=\w)\.$", "", " ".join(text.split()).casefold())
 
 
 def refuse_same_keys(name: str, labels: Sequence[Any], keys: Sequence[str]) -> None:
@@ -123,10 +133,13 @@ def refuse_same_keys(name: str, labels: Sequence[Any], keys: Sequence[str]) -> N
     spellings = defaultdict(list)
     for key, label in zip(keys, labels, strict=True):
         spellings[key].append(label)
-    clashes = [listing(same) for same in spellings.values() if len(same) > 1]
+    clashes = [same for same in spellings.values() if len(same) > 1]
+    # Escapes show the differences that the eye cannot see.
+    mended = {other: same[0] for same in clashes[:3] for other in same[1:]}
     raise MnarError(
-        f"Column {name!r} has values that differ only in capitals, spaces or type: {'; '.join(clashes[:3])}. "
-        f"Spell them one way, as in data[{name!r}].str.strip().str.lower(), or rename them if they do differ."
+        f"Column {name!r} has values that differ only in capitals, spaces, punctuation or type: "
+        f"{'; '.join(map(listing, clashes[:3]))}. Spell them one way, as in data[{name!r}].replace({mended!a}), "
+        "or rename them if they do differ."
     )
 
 

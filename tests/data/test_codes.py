@@ -182,3 +182,29 @@ def test_recode_by_column_in_steps_and_from_polars():
         mf.recode(given, [98], "Pay")
     with pytest.raises(mf.MnarError, match="must be text"):
         mf.recode(given, {98: nan})
+
+
+@pytest.mark.parametrize(
+    ("label", "slip"),
+    [
+        ("female", "female."),
+        ("female", "ｆｅｍａｌｅ"),
+        ("female", "female\u200b"),
+        ("9 - 11th", "9 – 11th"),
+        ("Master's", "Master’s"),
+        ("High School", "High\xa0School"),
+        ("Côte", "Co\u0302te"),
+    ],
+)
+def test_a_respelt_level_is_refused_with_a_remedy_that_works(data, label, slip):
+    spoilt = data.assign(x=data.x.map({0: "0 other", 1: label}).fillna(slip))
+    with pytest.raises(mf.MnarError, match="differ only in") as caught:
+        values_of(spoilt)
+    mended = eval(re.search(r"data\['x'\]\.replace\(.*\)", str(caught.value))[0], {"data": spoilt})
+    assert_array_equal(values_of(spoilt.assign(x=mended)), data.x.fillna(1))
+
+
+@pytest.mark.parametrize("negative", ["−1.5", "(1.5)", "1.5-"])
+def test_the_remedy_for_other_negative_numbers_keeps_their_sign(data, negative):
+    with pytest.raises(mf.MnarError, match="plain minus in front"):
+        values_of(data.assign(x=data.x.map({0: "2.5", 1: negative})))
