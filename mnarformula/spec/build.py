@@ -106,6 +106,12 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
     missingness, masks = draft_missingness(model_frame, statements.selections)
     _refuse_filled_deltas(model_frame, missingness, fill)
     roles = definition.resolved.roles or assign_roles(model_frame, statements, interest, missingness)
+    variables = model_frame.panel.variables
+    if codes := [
+        name for name in roles.auxiliaries if name in statements.as_factor and not variables[name].levels
+    ]:
+        # Complete numbers under C() were left as numbers, but an auxiliary is modelled, so it needs its levels.
+        return build(replace(definition, categorical=(*definition.categorical, *codes)), inherited)
     auxiliaries = draft_auxiliaries(model_frame, statements, roles, interest)
     covariates = CovariateModels(
         model_frame, statements, roles, [interest, *auxiliaries, *missingness]

@@ -119,6 +119,8 @@ def assign_roles(
     for name in sorted(candidates, key=lambda name: -np.unique(variables[name].values).size):
         if _follows_from(model_frame, name, [*known, *unasked]):
             continue
+        if _is_baseline(model_frame, interest, name) and not np.isnan(variables[name].values).any():
+            continue
         if _obstacle(model_frame, interest, name):
             unmodelled.add(name)
         else:
@@ -179,6 +181,10 @@ def _obstacle(model_frame: ModelFrame, interest: Draft, name: str) -> str:
             f"it has {len(variable.levels or ()):,} levels, and the limit is {_MOST_LEVELS}. Merge levels, or "
             f"add (1|{name}) to the model of interest."
         )
+    if _is_baseline(model_frame, interest, name):
+        return (
+            f"it restates the first value of {interest.response!r}. Write first({interest.response}) for it."
+        )
     by_waves = variable.varies_by == "person" and model_frame.ledger.time is not None
     is_coarser = model_frame.varies_within(Ref(interest.response), name)
     if is_coarser and not by_waves and not shared_groups(model_frame, interest, name):
@@ -187,6 +193,16 @@ def _obstacle(model_frame: ModelFrame, interest: Draft, name: str) -> str:
             f"{variable.varies_by} for it to depend on. Add a group term such as (1|g)."
         )
     return ""
+
+
+def _is_baseline(model_frame: ModelFrame, interest: Draft, name: str) -> bool:
+    """Whether a person's single value restates their first response."""
+    if model_frame.ledger.time is None or model_frame.panel.variables[name].varies_by != "person":
+        return False
+    rows = np.flatnonzero(model_frame.own & model_frame.leading_rows(name))
+    first = model_frame.panel.read(Ref(interest.response, first=True), rows)
+    pairs = np.column_stack([first, model_frame.values(name, rows)])
+    return np.isfinite(pairs).all(axis=1).sum() >= _WITNESSES and dependencies(pairs, True).get(1) == [0]
 
 
 def _follows_from(model_frame: ModelFrame, name: str, others: Sequence[str]) -> list[str]:
