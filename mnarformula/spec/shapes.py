@@ -115,10 +115,9 @@ def choose_shape(
         # So few values can all be positive, or whole, by accident.
         return CovariateModel("gaussian", text, range=Range(*bounds))
     ends = Range(least, greatest, censored, recording_step(seen), least)
-    if not any(censored) and dip_between_humps(sample, ends.step) > _CLEAR_DIP:
+    if not any(censored) and _has_humps(sample, ends.step, regression):
         # No scale makes two humps normal, but an ordinal regression on narrow classes can take any shape.
-        if dip_between_humps(regression.residuals(sample[:, None])[:, 0]) > _RESIDUAL_DIP:
-            return CovariateModel("cumulative", text, values=representative_values(seen))
+        return CovariateModel("cumulative", text, values=representative_values(seen))
     price = max(_PRICE, _PRICE_PER_ROW * sample.size)
 
     def best_of(scales: Sequence[_Scale]) -> _Fitted:
@@ -152,6 +151,12 @@ def choose_shape(
         return CovariateModel("lognormal", text, range=held)
     family = SinhArcsinh.name if flexible else "gaussian" if plain else CensoredGaussian.name
     return CovariateModel(family, scale.left, range=held)
+
+
+def _has_humps(sample: np.ndarray, step: float, regression: Regression) -> bool:
+    """Say whether the values have several humps that the predictors do not explain."""
+    residuals = regression.residuals(sample[:, None])[:, 0]
+    return dip_between_humps(sample, step) > _CLEAR_DIP and dip_between_humps(residuals) > _RESIDUAL_DIP
 
 
 def _fit(
