@@ -99,7 +99,7 @@ def test_report_holds_the_study(study, html):
         "probability that pay is observed",
         "δ₂ = 0.3",
         "MSE of imputed pay",
-        "change in pay when edu",
+        "pay when edu is none",
     ):
         assert label in drawn
 

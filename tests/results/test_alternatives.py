@@ -10,6 +10,7 @@ from scipy import integrate, optimize, stats
 from scipy.special import expit
 
 import mnarformula as mf
+from mnarformula.engine.conditional.pointwise import total_log_likelihood
 from mnarformula.families.lookup import get_family
 from mnarformula.families.sinh_arcsinh import SinhArcsinh, from_normal, to_normal
 from mnarformula.results import alternatives
@@ -95,6 +96,19 @@ def test_the_aic_difference_agrees_with_likelihoods_worked_by_hand():
     )
     # The alternative has one parameter more, and its priors hold it a little off the maximum.
     assert fit.alternatives[0].aic_difference == pytest.approx(2 * (fitted - other + 1), abs=1)
+
+
+def test_the_quick_total_is_the_sum_over_people():
+    """A steep delta makes the integrand nearly a step, on which coarse rules agree with each other."""
+    fit, _ = fit_and_warnings(cross_section("right-skewed", 1000))
+    arguments = fit.model.spec, fit.posterior, np.arange(600)
+    at, data = fit.draws().mean(), fit.model.data
+    seen, grid = data.y.notna().to_numpy(), np.linspace(-25, 35, 3001)
+    x, y = data.x.to_numpy()[:, None], np.where(seen[:, None], data.y.to_numpy()[:, None], grid)
+    chance = expit(at["observed_Intercept"] + at["observed_y"] * y + at["observed_x"] * x)
+    density = stats.norm.pdf(y, at["Intercept"] + at["x"] * x, at["sigma"])
+    each = np.where(seen, (density * chance)[:, 0], integrate.trapezoid(density * (1 - chance), grid))
+    assert total_log_likelihood(*arguments) == pytest.approx(np.log(each).sum(), abs=0.5)
 
 
 def test_heavy_tails_are_flagged():

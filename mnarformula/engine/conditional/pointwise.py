@@ -13,12 +13,15 @@ from mnarformula.engine.likelihood.factors import ROLES, Factors
 from mnarformula.engine.likelihood.unknowns import Unknowns
 from mnarformula.engine.posterior import Posterior, Settings
 from mnarformula.engine.quadrature.error_check import calibrate_people, spaced
-from mnarformula.engine.quadrature.plan import shared_unknowns
+from mnarformula.engine.quadrature.plan import finer_plan, shared_unknowns
 from mnarformula.engine.sampling.sample import posterior_target, sample
 from mnarformula.engine.threads import Work, serial_blas, spare_cores
 from mnarformula.errors import MnarError
 from mnarformula.spec.types import Spec
 
+# A total is settled once a finer rule moves it by less than this. Rules with few nodes can agree by chance.
+_TOTAL_TOLERANCE, _FEWEST_NODES = 0.3, 20
+_MOST_REFINEMENTS, _MOST_COST = 6, 20_000_000
 _REFIT = Settings(draws=500, progressbar=False)
 # Tape elements for all the refits, and what one takes in units of the log density's cost.
 _REFIT_BUDGET, _REFIT_EVALUATIONS = 30_000_000_000, {"importance": 8_000, "nuts": 200_000}
@@ -47,7 +50,19 @@ def log_likelihood(
 
 def total_log_likelihood(spec: Spec, posterior: Posterior, draws: np.ndarray) -> float:
     """Sum `log_likelihood` at the draws' mean, more quickly, and as accurately as an information criterion needs."""
-    return float(_by_person(*_points(spec, posterior, draws, ROLES, "mean"), quick=True).sum())
+    factors, shared, points = _points(spec, posterior, draws, ROLES, "mean")
+    with serial_blas(), np.errstate(all="ignore"):
+        target = likelihood_given(factors, shared, lambda _: points)
+        target.adapt(points)
+        total = target.by_person(points[0]).sum()
+        for _ in range(_MOST_REFINEMENTS):
+            if not target.rule.adapts(target.shapes) or target.program.cost > _MOST_COST:
+                break
+            target = target.with_plan(finer_plan(factors, target.plan))
+            previous, total = total, target.by_person(points[0]).sum()
+            if abs(total - previous) < _TOTAL_TOLERANCE and target.rule.axis_size.max() >= _FEWEST_NODES:
+                break
+    return float(total + factors.log_jacobian(to_raw=True).sum())
 
 
 def _points(
@@ -72,19 +87,11 @@ def _with_shared(spec: Spec, posterior: Posterior, draws: np.ndarray, shared: np
 
 
 def _by_person(
-    factors: Factors,
-    shared: np.ndarray,
-    points: np.ndarray,
-    people: np.ndarray | None = None,
-    quick: bool = False,
+    factors: Factors, shared: np.ndarray, points: np.ndarray, people: np.ndarray | None = None
 ) -> np.ndarray:
     with serial_blas(), Work(spare_cores(), False) as work, np.errstate(all="ignore"):
         target = likelihood_given(factors, shared, lambda _: points, people)
-        tolerance = 2e-3
-        if quick and target.rule.adapts(target.shapes):
-            # People's errors add up in a total. The coarsest rule is skipped: the next can match it by chance.
-            target, tolerance = target.finer(), float(np.clip(3 / target.weights.size, 1.5e-3, 6e-3))
-        target = calibrate_people(target, spaced(points, CALIBRATION_POINTS), tolerance).finer
+        target = calibrate_people(target, spaced(points, CALIBRATION_POINTS), 2e-3).finer
         return np.array(work.map(target.by_person, points)) + factors.log_jacobian(to_raw=True)
 
 
