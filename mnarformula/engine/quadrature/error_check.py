@@ -28,11 +28,14 @@ ROUGH_AIM = 0.4
 _MOST_PERSON_ERROR = 0.1
 # So is an unknown with this share of its posterior beyond the reach of its nodes.
 _MOST_UNREACHED = 0.02
+# An unknown with an error this large is refined twice over.
+_LARGE_ERROR = 0.5
 # Eight panels: enough for two modes and the valley between them.
 _FIRST_PANEL_NODES = 40
 _MOST_ROUNDS = 24
 # The finer rule may cost this many tape elements beyond twenty times the first rule; ten times as many if sampling
-# the unknowns is no alternative; and never more than the last, which takes about a second at each point.
+# the unknowns is no alternative, and three times if panels show it to be a poor one; and never more than the last,
+# which takes about a second at each point.
 _SPARE, _PATIENCE, _MOST_COST = 8e6, 10, 8e8
 
 
@@ -164,7 +167,7 @@ def _refine(
 
         errors = _own_errors(target, found, differences[::_SCAN_EVERY])
         unreached = (found.unreached > _MOST_UNREACHED) & ~target.placement.has_panels
-        chosen = unreached | _far_out(target, differences, found.missed, errors)
+        chosen = unreached | _far_out(target, differences, found.missed, errors, rules.aim)
         if chosen.any():
             rules = replace(rules, reached=max(rules.reached, 2 * rules.aim))
         elif rules.exhausted:
@@ -176,6 +179,7 @@ def _refine(
         stalled = np.square(found.missed).sum(axis=0) > np.square(found.error - found.missed).sum(axis=0)
         panels = np.flatnonzero(chosen & (unreached | (stalled & found.measured)))
         plan = refined(target.factors, target.plan, chosen, extra=1)
+        plan = refined(target.factors, plan, chosen & (np.abs(errors).max(axis=0) > _LARGE_ERROR), extra=1)
         counts = np.fmin(np.maximum(plan.count, _FIRST_PANEL_NODES), target.placement.largest + 1)
         plan = with_counts(plan, panels, counts[panels])
         if np.array_equal(plan.axis_sizes()[0], target.rule.axis_size) or not _affordable(
@@ -199,19 +203,23 @@ def _own_errors(target: Target, found: Scan, differences: np.ndarray) -> np.ndar
     return errors * target.rule.inexact(target.placement)
 
 
-def _far_out(target: Target, differences: np.ndarray, missed: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _far_out(target: Target, differences: np.ndarray, missed: np.ndarray, errors: np.ndarray, aim: float) -> np.ndarray:
     """Mark the unknowns that are most to blame, in units whose log likelihood is far from right."""
     ids = target.rule.members
     unit, size, largest = target.unit_of_unknown, np.abs(errors).mean(axis=0), np.zeros(differences.shape[1])
     np.maximum.at(largest, unit[ids], size[ids])
     total = differences.mean(axis=0) + np.bincount(unit[ids], missed.mean(axis=0)[ids], largest.size)
-    return (np.abs(total) > _MOST_PERSON_ERROR * target.unit_weights)[unit] & (size > 0.2 * largest[unit])
+    allowed = max(_MOST_PERSON_ERROR, aim) * target.unit_weights
+    return (np.abs(total) > allowed)[unit] & (size > 0.2 * largest[unit])
 
 
 def _affordable(rules: Rules, plan: Plan, spare: float, patience: float) -> bool:
     """Say whether the rule that would check `plan` is within the budget, without building it."""
     target = rules.target
-    spare *= 1 if target.rule.can_be_sampled(target.placement) else patience
+    if not target.rule.can_be_sampled(target.placement):
+        spare *= patience
+    elif target.placement.has_panels.any():
+        spare *= np.sqrt(patience)
     growth = target.entries(finer_plan(target.factors, plan)).sum() / target.entries(rules.finer.plan).sum()
     return rules.finer.program.cost * growth <= min(20 * target.first_cost + spare, _MOST_COST)
 

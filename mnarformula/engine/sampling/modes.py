@@ -4,6 +4,7 @@ import numpy as np
 
 from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.quadrature.error_check import CHECK_POINTS, ROUGH_AIM, Rules, calibrate
+from mnarformula.engine.quadrature.scan import finite
 from mnarformula.engine.sampling.laplace import (
     SAME_MODE,
     Mode,
@@ -36,10 +37,14 @@ def find_modes(
     # A coarse rule can lose half of every integral, and so make a mode look far lighter than it is.
     numbers = ~target.placement.levels[target.rule.members]
     lowest = candidates[0].log_mass + 2 * np.log(_NEGLIGIBLE) - np.log(2) * numbers.sum()
-    found: dict[Mode, Rules] = {}
-    for candidate in candidates[:_MOST_CANDIDATES]:
-        if candidate.log_mass > lowest:
+    rules, first = _refined(target.placed(candidates[0].placement), candidates[0], rng, work)
+    found, others = {first: rules}, [each for each in candidates[1:] if each.log_mass > lowest]
+    ripple = _ripple(target.placed(candidates[0].placement), rules.finer, first, rng) if others else 0.0
+    tried = 1
+    for candidate in others:
+        if tried < _MOST_CANDIDATES and all(_apart(candidate, *each, ripple) for each in found.items()):
             rules, mode = _refined(target.placed(candidate.placement), candidate, rng, work)
+            tried += 1
             if all(other.distance(mode.point) > SAME_MODE for other in found):
                 found[mode] = rules
     # With many inputs a peak's height says little about its mass, so only far lower ones are dropped.
@@ -53,6 +58,19 @@ def find_modes(
         ]
         rules = calibrate(rules.target, np.vstack(points), work, ROUGH_AIM)
     return rules, modes
+
+
+def _ripple(coarse: Target, accurate: Target, mode: Mode, rng: np.random.Generator) -> float:
+    """Give the height of the false peaks that the errors of a coarse rule can raise."""
+    points = typical_draws(accurate, [mode], CHECK_POINTS // 2, rng)
+    errors = finite(coarse.values(points) - accurate.values(points))
+    return float(errors.mean() + 3 * errors.std())
+
+
+def _apart(candidate: Mode, mode: Mode, rules: Rules, ripple: float) -> bool:
+    """Say whether a valley deeper than any `ripple` lies on the straight line from a mode to a candidate."""
+    line = mode.point + np.linspace(0.1, 0.9, 9)[:, None] * (candidate.point - mode.point)
+    return rules.finer.values(line).min() < min(candidate.logp - ripple, mode.logp)
 
 
 def _refined(target: Target, mode: Mode, rng: np.random.Generator, work: Work) -> tuple[Rules, Mode]:
