@@ -53,10 +53,10 @@ def total_log_likelihood(spec: Spec, posterior: Posterior, draws: np.ndarray) ->
     factors, shared, points = _points(spec, posterior, draws, ROLES, "mean")
     with serial_blas(), np.errstate(all="ignore"):
         target = likelihood_given(factors, shared, lambda _: points)
-        target.adapt(points)
+        target = target.adapted(points)
         total = target.by_person(points[0]).sum()
         for _ in range(_MOST_REFINEMENTS):
-            if not target.rule.adapts(target.shapes) or target.program.cost > _MOST_COST:
+            if not target.rule.adapts(target.placement) or target.program.cost > _MOST_COST:
                 break
             target = target.with_plan(finer_plan(factors, target.plan))
             previous, total = total, target.by_person(points[0]).sum()
