@@ -20,6 +20,7 @@ from mnarformula.results.holdout import locate_truth
 from mnarformula.sensitivity import arguments, conclusions, delta_conclusions, mar_fits, tables
 from mnarformula.sensitivity.cells import Deltas, Predicate, select
 from mnarformula.sensitivity.checkpoint import begin
+from mnarformula.sensitivity.conclusions import Findings
 from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, FREE_DELTA, MAR, NO_DRAWS
 from mnarformula.sensitivity.runner import Runner
 from mnarformula.sensitivity.task import SUMMARY_COLUMNS, WHOLE_FIT, Outcome, Task, derive_seed
@@ -220,8 +221,8 @@ class Study(StudyViews):
             ),
         ]
 
-    def _findings(self) -> conclusions.Findings:
-        return conclusions.Findings(
+    def _findings(self) -> Findings:
+        return Findings(
             models=self.summary(),
             cells=None if self.plausible is None else self.plausible.summary(),
             chosen=self.cells_chosen,
@@ -320,7 +321,7 @@ def _has_free_delta(model: Model) -> bool:
 def _tasks(planned: StudyModels, quantities: Mapping[str, Any], seed: int) -> dict[str, Task]:
     """Give each model that is to be fitted its task, and note the quantities that it cannot give."""
     companions = {mar_fits.mar_name(name): name for name in planned.models if name != BASE}
-    tasks = {}
+    tasks: dict[str, Task] = {}
     # The name picks the seed, so that adding a variant changes no other fit. MAR rows go last, so that one
     # that repeats a model takes that model's task.
     for name in sorted(planned.models, key=lambda name: name in companions):

@@ -98,6 +98,7 @@ def test_the_aic_difference_agrees_with_likelihoods_worked_by_hand():
     assert fit.alternatives[0].aic_difference == pytest.approx(2 * (fitted - other + 1), abs=1)
 
 
+@pytest.mark.slow
 def test_the_quick_total_is_the_sum_over_people():
     """A steep delta makes the integrand nearly a step, on which coarse rules agree with each other."""
     fit, _ = fit_and_warnings(cross_section("right-skewed", 1000))
@@ -111,11 +112,13 @@ def test_the_quick_total_is_the_sum_over_people():
     assert total_log_likelihood(*arguments) == pytest.approx(np.log(each).sum(), abs=0.5)
 
 
+@pytest.mark.slow
 def test_heavy_tails_are_flagged():
     model = cross_section("heavy-tailed", 500, missingness="observed ~ y + I((y - 6)**2)")
     assert 'family="t"' in fit_and_warnings(model)[1][0]
 
 
+@pytest.mark.slow
 def test_a_covariate_is_flagged():
     rng = np.random.default_rng(0)
     x = ERRORS["right-skewed"](rng, 400)
