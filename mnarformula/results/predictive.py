@@ -34,7 +34,7 @@ def prior_predictive(built: Built, draws: int = 500, random_seed: Any = None) ->
         [layout.replicate(draw_everything(built, parameters[part], rng), rng) for part in chunks(draws, size)]
     )
     observed = {name: (("row",), values) for name, values in layout.observed.items()}
-    groups = {
+    groups: dict[str, Any] = {
         "prior": parameter_group(spec, parameters[None]),
         "prior_predictive": dataset(_by_row(replicates, 1), row=layout.labels),
         "observed_data": dataset(observed, row=layout.labels),
@@ -76,7 +76,7 @@ def posterior_predictive(built: Built, posterior: Posterior, draws: np.ndarray) 
         for name, values in _joined(given_seen).items()
     }
     observed = {name: ((dims[name],), layout.observed[name][rows]) for name, rows in seen.items()}
-    groups = {
+    groups: dict[str, Any] = {
         "posterior_predictive": predictive | {layout.truth: replicates[layout.truth]},
         "observed_data": observed,
         "replicates": replicates,
