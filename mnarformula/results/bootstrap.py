@@ -1,8 +1,8 @@
 """The uncertainty that comes of the people being a sample: Rubin's (1981) Bayesian bootstrap, by cluster."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -19,7 +19,8 @@ _FEWEST_DF = 2.0
 _FEWEST_DF_FROM_TAILS = 4.0
 
 
-class Units(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Units:
     """People, or one kind of cluster. `index` gives the unit of every row of the panel."""
 
     name: str
@@ -64,7 +65,8 @@ class Bootstrap:
         """
         own = np.ones((1, len(rows)))
         product = np.repeat(own, self._count, axis=0)
-        for name, index in sampled:
+        for units in sampled:
+            name, index = units.name, units.index
             if name not in self._drawn:
                 rng = self._streams.setdefault(name, random_stream(COMMON_SEED, f"weights of {name}"))
                 self._drawn[name] = rng.standard_exponential((self._count, index.max() + 1))

@@ -54,7 +54,6 @@ __all__ = [
     "ignoring_mixture",
     "is_intercept",
     "moves_responses",
-    "named",
     "no_effect",
     "on_raw_scale",
     "quantity_draws",
@@ -66,11 +65,6 @@ __all__ = [
 
 UNDER_MAR = "under MAR: ignores the pattern mixture"
 _USE_MEDIAN = 'Use Median, or statistic="median" in a Contrast.'
-
-
-def named(quantities: Quantities) -> dict[str, Quantity]:
-    """Give each quantity a name, if it came alone or in a list."""
-    return with_names(entries(quantities))
 
 
 def resolved(built: Built, quantities: Quantities) -> dict[str, Quantity]:

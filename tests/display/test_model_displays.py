@@ -182,5 +182,5 @@ def test_every_display_says_which_level_is_modelled_and_what_is_fixed(illness):
         assert "for the chance of 'yes'" in shown.replace("&#39;", "'")
     assert "observed_sick[yes] = 0.5" in repr(fit)
     risk = mf.Contrast("x", 1, 0, scale="difference")
-    assert fit.plot_effect(risk).get_xlabel() == "P(sick = yes) when x is 0"
+    assert fit.plot_effect(risk).get_xlabel() == "a person's P(sick = yes) when x is 0"
     assert "P(sick = yes)" in fit.plot_forest({"x": risk}).get_yticklabels()[0].get_text()

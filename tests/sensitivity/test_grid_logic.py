@@ -286,7 +286,7 @@ def test_a_checkpoint_never_overwrites_a_file(model, sampler, tmp_path):
 
 def test_shifts_need_one_fit(model, data, sampler):
     mixture = model.update(missingness=mf.PatternMixture())
-    with pytest.raises(mf.MnarError, match="Contrast or a Mean"):
+    with pytest.raises(mf.MnarError, match="ignore a PatternMixture"):
         run(mixture, [0, 1])
     grid = run(mixture, [-2, 0, 2], {"mean": mf.Mean()})
     assert len(sampler.calls) == 1

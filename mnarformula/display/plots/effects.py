@@ -104,7 +104,8 @@ def plot_effect(
     response = _typical_response(fits)
     ax.set_xlabel(literal(f"{response} when {contrast.column} is {contrast.baseline}"))
     ax.set_ylabel(literal(f"change in {response}\nwhen {contrast.column} is {contrast.level}", 44))
-    if title := " ".join(filter(None, [subgroup_text(contrast), contrast.at and settings_text(contrast.at)])):
+    settings = settings_text(contrast.at) if contrast.at else ""
+    if title := f"{subgroup_text(contrast)} {settings}".strip():
         ax.set_title(literal(title, 64), size="small")
     ax.margins(x=0)
     legend(ax, entries)
