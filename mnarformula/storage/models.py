@@ -63,7 +63,8 @@ def definition_from(arguments: dict[str, Any]) -> Definition:
         )
         for name in ("impute", "auxiliary")
     }
-    return Definition(**arguments | frames | formulas)
+    whole: dict[str, Any] = arguments | frames | formulas
+    return Definition(**whole)
 
 
 def model_from(record: dict[str, Any]) -> Model:

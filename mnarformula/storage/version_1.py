@@ -9,7 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from mnarformula.data.codes import extended_missing
 from mnarformula.families.lookup import get_family
 from mnarformula.formula.parser.syntax import name_node
 from mnarformula.formula.parser.tree import Name
@@ -56,6 +58,10 @@ def _model(record: Mapping[str, Any]) -> tuple[dict[str, Any], Draft]:
     """Give a model's record, and its model of interest."""
     arguments = {"auxiliary": ()} | record["arguments"]
     definition = definition_from(arguments)
+    # Letters among numbers were levels, where now the user is asked.
+    lettered = [name for name, column in definition.data.items() if _has_letters_among_numbers(column)]
+    arguments["categorical"] = tuple(dict.fromkeys([*definition.categorical, *lettered]))
+    definition = replace(definition, categorical=arguments["categorical"])
     mixture = definition.pattern_mixture
     reading = Reading(
         keeps_unused_answers=False,
@@ -74,6 +80,12 @@ def _model(record: Mapping[str, Any]) -> tuple[dict[str, Any], Draft]:
         "covariate_models": _covariate_models(model_frame, statements, roles, interest, record["priors"]),
     }
     return {"arguments": arguments, "rows": record["rows"]}, interest
+
+
+def _has_letters_among_numbers(column: pd.Series) -> bool:
+    return not pd.api.types.is_numeric_dtype(column) and bool(
+        extended_missing(list(column.dropna().unique()))
+    )
 
 
 def _priors(saved: Mapping[str, Any]) -> Priors:

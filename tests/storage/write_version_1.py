@@ -157,7 +157,8 @@ def grid_and_study():
 def main():
     warnings.simplefilter("ignore", mf.MnarWarning)
     coordinates, recorded = import_module("mnarformula.graph.priors").Coordinates, {}
-    for name, model in models().items():
+    refused_since = {"letters": mf.Model("y ~ kind", survey().assign(kind=[1, 2, "a"] * 20))}
+    for name, model in (models() | refused_since).items():
         fit = model.fit(draws=15, tune=100, chains=2, cores=1, random_seed=1, progressbar=False)
         fit.save(FOLDER / f"{name}.nc")
         recorded[name] = described(fit, coordinates)

@@ -4,7 +4,7 @@ A triangular matrix is a list of rows, each ending at the diagonal. Its entries 
 values, PyTensor variables, or arrays with one element a draw.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,13 +27,13 @@ class Variate(NamedTuple):
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Draw an array of (variables, `n`)."""
-        method = {
+        methods: dict[str, Callable[..., np.ndarray]] = {
             "Beta": rng.beta,
             "ChiSquared": rng.chisquare,
             "Normal": rng.normal,
             "HalfNormal": lambda sigma, size: np.abs(rng.normal(0, sigma, size)),
-        }[self.distribution]
-        return method(*self.arguments, (n, self.arguments[0].size)).T
+        }
+        return methods[self.distribution](*self.arguments, (n, self.arguments[0].size)).T
 
 
 class Block:
