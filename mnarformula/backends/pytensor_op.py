@@ -1,5 +1,6 @@
 """A program as a PyTensor operation, with its gradient."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ from numba import njit
 from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
-from pytensor.link.numba.dispatch import numba_funcify
 
 from mnarformula.engine.autodiff.kernel import replay
 from mnarformula.engine.autodiff.program import Program
@@ -44,9 +44,13 @@ class Replay(Op):
         return [cotangents[0] * outputs[1], *(DisconnectedType()() for _ in inputs[1:])]
 
 
-@numba_funcify.register(Replay)
-def _compiled(op: Replay, **_: Any) -> Any:
-    return njit(_evaluate)
+# This import makes a folder in the user's home. Where it cannot, PyTensor has no Numba backend to register with.
+with suppress(OSError):
+    from pytensor.link.numba.dispatch import numba_funcify
+
+    @numba_funcify.register(Replay)
+    def _compiled(op: Replay, **_: Any) -> Any:
+        return njit(_evaluate)
 
 
 def as_tensor(program: Program, point: Any) -> Any:
