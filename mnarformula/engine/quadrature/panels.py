@@ -173,8 +173,8 @@ def fitted_mesh(
     points[runs(first + 1, count)] = nodes
     # One more step at each end lets the next mesh reach further, except beyond the possible counts.
     low, high = points[first + 1], points[first + count]
-    points[first] = np.fmax(low - 0.5 * (high - low), 0 * np.sign(largest))
-    points[first + count + 1] = np.fmin(high + 0.5 * (high - low), largest)
+    points[first] = np.fmax(low - 2 * (high - low), 0 * np.sign(largest))
+    points[first + count + 1] = np.fmin(high + 2 * (high - low), largest)
     logs = np.ascontiguousarray(np.fmax(logs, UNDERFLOW))
     density, unresolved = _densities(
         first, count, points, logs, np.ascontiguousarray(kinks), ~np.isnan(largest)
@@ -255,6 +255,6 @@ def _raise_density(
         step = points[outer + 1] - points[outer]
         if step > 0 and not np.isnan(fall):
             beyond = min(log[node] + np.log(step / max(fall * step, 1.0)) + max(-fall * step, 0.0), 0.0)
-            density[outer] = max(density[outer], 2 / step * _relevance(beyond))
+            density[outer] = max(density[outer], 4 / step * _relevance(beyond))
             unresolved = max(unresolved, np.exp(beyond))
     return unresolved
