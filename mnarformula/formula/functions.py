@@ -100,6 +100,8 @@ def _square(z: Values) -> Values:
 
 
 def _cube(z: Values) -> Values:
+    # A wild draw from the prior must not overflow.
+    z = np.where(np.abs(z) > 1e100, 1e100 * np.sign(z), z)
     return np.square(z) * z
 
 

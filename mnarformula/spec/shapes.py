@@ -1,8 +1,8 @@
 """Choose the scale, the errors and the range with which a measured covariate is modelled.
 
 Scales are compared as Box and Cox did, by the likelihood of a regression, so that skew which the predictors
-explain is not mistaken for the errors'. Missingness can distort the observed shape. So any model but the
-normal and the lognormal has a skew and a tail weight that the joint model estimates, from all the rows.
+explain is not mistaken for the errors'. Missingness can distort the observed shape. So a model that is not
+normal on its scale has a skew and a tail weight that the joint model estimates, from all the rows.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -33,15 +33,15 @@ _ENOUGH_FOR_A_SHAPE = 40
 _PRICE, _PRICE_PER_ROW = 2.5, 0.002
 # In SDs, how far beyond the observed values a scale may end. A tail that only thins out fits none of these.
 _MARGINS = (0.003, 0.01, 0.03, 0.1, 0.3)
-# For the distances from a heap: where their scale turns logarithmic, in medians, and its power before that.
-_TURNS, _POWERS = (0.03, 0.1, 0.3, 1.0, 3.0), (1, 2, 3, 4, 6)
+# For the distances from a heap: where their scale turns logarithmic, in medians.
+_TURNS = (0.1, 0.3, 1.0, 3.0, 10.0)
 # In SDs from the mean: a normal model would cross a bound that is this near, and never one that is this far.
 _NEAR, _FAR = 3.0, 6.0
 # In observed ranges beyond the observed values. It stops a long tail from giving wild imputations.
 _FARTHEST = 4.0
 # Shares and percentages stay below these, if a tenth of the values come at least this close.
 _CEILINGS, _CLOSE_TO_CEILING = (1.0, 100.0), 0.4
-# Heaps that hold this share of the values always get errors of a free shape.
+# Heaps that hold this share of the values always get normal errors.
 _LARGE_HEAP = 1 / 3
 # In standard errors, the dip that shows two humps: among the values, and among their residuals.
 _CLEAR_DIP, _RESIDUAL_DIP = 2.5, 1.5
@@ -135,14 +135,15 @@ def choose_shape(
     if regression.degrees_of_freedom > 1 and regression.residuals(sample[:, None]).std() > 1e-7 * seen.std():
         fits = [best_of([each]) for each in costs]
         scores = {(fit.scale, False): fit.normal() - costs[fit.scale] for fit in fits}
-        if regression.degrees_of_freedom >= _ENOUGH_FOR_A_SHAPE:
+        if np.count_nonzero(ends.side(sample)) > _LARGE_HEAP * sample.size:
+            # Under a large heap a free shape is barely identified, and very slow to fit; the scale stands in.
+            for fit in map(best_of, _heap_scales(text, seen, ends)):
+                scores[fit.scale, False] = fit.normal()
+        elif regression.degrees_of_freedom >= _ENOUGH_FOR_A_SHAPE:
             scores |= {(fit.scale, True): fit.flexible() - costs[fit.scale] - 2 * price for fit in fits}
             if max(scores, key=scores.__getitem__)[1] or any(censored):
                 for fit in map(best_of, _fitted_scales(text, seen, ends)):
                     scores[fit.scale, True] = fit.flexible() - (2 + 2 * fit.scale.constants) * price
-            if np.count_nonzero(ends.side(sample)) > _LARGE_HEAP * sample.size:
-                # The few values outside a heap say little about their tail, and a normal one is seldom right.
-                scores = {key: score for key, score in scores.items() if key[1]}
         scale, flexible = max(scores, key=scores.__getitem__)
 
     plain = not flexible and not any(censored)
@@ -189,7 +190,11 @@ def _fitted_scales(text: str, seen: np.ndarray, ends: Range) -> Iterator[list[_S
         _Scale(f"logit(({_minus(text, low)}) / {high - low:.14g})", 2, (True, True))
         for low, high in product(lows, highs)
     ]
-    # A power above 1 closes the gap between a heap and the other values, which a hurdle leaves.
+    yield from _heap_scales(text, seen, ends)
+
+
+def _heap_scales(text: str, seen: np.ndarray, ends: Range) -> Iterator[list[_Scale]]:
+    """Give, for each heap, scales that are linear near it and logarithmic far from it."""
     inside = np.median(seen[ends.side(seen) == 0])
     heaps = [
         ("log1p({})", _minus(text, ends.low), inside - ends.low),
@@ -197,11 +202,7 @@ def _fitted_scales(text: str, seen: np.ndarray, ends: Range) -> Iterator[list[_S
     ]
     for (outer, distance, median), censored in zip(heaps, ends.censored, strict=True):
         if censored:
-            ratios = [f"({distance}) / {turn * median:.3g}" for turn in _TURNS]
-            yield [
-                _Scale(outer.format(ratio if power == 1 else f"({ratio})^{power}"))
-                for ratio, power in product(ratios, _POWERS)
-            ]
+            yield [_Scale(outer.format(f"({distance}) / {turn * median:.3g}")) for turn in _TURNS]
 
 
 def _minus(text: str, number: float) -> str:
