@@ -11,7 +11,7 @@ from mnarformula.results.compare import compare
 from mnarformula.results.diagnosis import Diagnosis
 from mnarformula.results.holdout import Validation
 from mnarformula.results.pooling import pool
-from mnarformula.results.quantities import Contrast, Mean, Median, Quantile
+from mnarformula.results.quantities import Analysis, Contrast, Mean, Median, Quantile
 from mnarformula.sensitivity.elicit import elicit
 from mnarformula.spec.definition import ElicitedPrior, Impute, Missingness, PatternMixture
 from mnarformula.storage import load
@@ -19,6 +19,7 @@ from mnarformula.study import Study, study
 from mnarformula.version import __version__
 
 __all__ = [
+    "Analysis",
     "Contrast",
     "Diagnosis",
     "ElicitedPrior",

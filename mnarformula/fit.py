@@ -12,7 +12,6 @@ import pandas as pd
 import xarray as xr
 from arviz_stats.utils import ELPDData
 
-from mnarformula.data.restore import completed_frames
 from mnarformula.display.fit_views import FitViews
 from mnarformula.engine.likelihood.unknowns import State
 from mnarformula.engine.posterior import Posterior
@@ -25,15 +24,19 @@ from mnarformula.results import predict as predictions
 from mnarformula.results.alternatives import Alternative, find_alternatives
 from mnarformula.results.datatree import likelihood_group, posterior_tree
 from mnarformula.results.group_effects import effect_draws
-from mnarformula.results.impute import imputation_table, imputed_against_observed
-from mnarformula.results.latent_draws import draw_count, joined, people_with_gaps, spread, thinned
+from mnarformula.results.impute import completed_data, imputation_table, imputed_against_observed
+from mnarformula.results.latent_draws import draw_count, joined, spread, thinned
 from mnarformula.results.pattern_mixture import completed_states
+from mnarformula.results.pooling import Analysed
 from mnarformula.results.quantities import (
     Quantities,
     draws_frame,
+    flat_draws,
     ignoring_mixture,
-    quantity_draws,
+    quantity_results,
     resolved,
+    summarise_results,
+    warn_of_ignored_columns,
     warn_of_mar,
     with_notes,
 )
@@ -95,15 +98,18 @@ class Fit(FitViews):
         Parameters
         ----------
         quantities : dict, list or one quantity, optional
-            As for `estimate`. By default every parameter, fixed ones included.
+            As for `estimate`. By default every parameter, fixed ones included. An `Analysis` gives draws
+            from its pooled t distribution, which are independent of the other columns.
         group_effects : bool
             Whether to add a column for each group's effect.
         """
         if quantities is None:
             frame = draws_frame(self.model.spec, self.posterior)
         else:
-            by_name, _ = self._quantity_draws(quantities)
-            frame = pd.DataFrame({name: values.ravel() for name, values in by_name.items()})
+            by_name, _ = self._results(quantities)
+            frame = pd.DataFrame(
+                {name: flat_draws(name, each, self.posterior) for name, each in by_name.items()}
+            )
         if not flag(group_effects, "group_effects"):
             return frame
         labels, draws = effect_draws(self.model.spec, self.posterior, thin=False)
@@ -126,7 +132,7 @@ class Fit(FitViews):
         ----------
         quantities : dict, list or one quantity
             Each is a label, a function of the `draws` frame, a `Mean`, `Median`, `Quantile` or `Contrast`, or
-            arithmetic of these. A dict names them.
+            arithmetic of these; or an `Analysis`, which is pooled by Rubin's rules. A dict names them.
 
         Returns
         -------
@@ -137,17 +143,17 @@ class Fit(FitViews):
         --------
         >>> fit.estimate({"degree": Contrast("edu", "degree", "no degree", scale="ratio")})  # doctest: +SKIP
         """
-        draws, under_mar = self._quantity_draws(quantities)
-        table = summarise(np.stack(list(draws.values()), axis=-1), list(draws), self.posterior.weights_ess)
-        return with_notes(table, under_mar)
+        results, under_mar = self._results(quantities)
+        return with_notes(summarise_results(results, self.posterior.weights_ess), under_mar)
 
-    def _quantity_draws(self, quantities: Quantities) -> tuple[dict[str, np.ndarray], list[str]]:
-        """Give each quantity's chains by draws, and the names of those that ignore a pattern mixture."""
+    def _results(self, quantities: Quantities) -> tuple[dict[str, np.ndarray | Analysed], list[str]]:
+        """Give `quantity_results`, and the names of the quantities that ignore a pattern mixture."""
         built = self.model.built
         wanted = resolved(built, quantities)
-        draws, under_mar = quantity_draws(built, self.posterior, wanted), ignoring_mixture(built, wanted)
+        results, under_mar = quantity_results(built, self.posterior, wanted), ignoring_mixture(built, wanted)
         warn_of_mar(under_mar)
-        return draws, under_mar
+        warn_of_ignored_columns(built, wanted)
+        return results, under_mar
 
     def assuming(self, mixture: PatternMixture | None) -> Fit:
         """Give this fit under another `PatternMixture`, or under MAR for None, without sampling again."""
@@ -203,16 +209,8 @@ class Fit(FitViews):
         Observed cells, the index and dtypes are unchanged, except that integers widen when they must.
         Rows added for absent waves come last, with new index labels.
         """
-        model = self.model
-        draws = spread(self.posterior, draw_count(model.spec, m, "m"))
-        values = (
-            {name: drawn[number] for name, drawn in state.values.items()}
-            for state in completed_states(
-                model.built, self.posterior, draws, "complete", people_with_gaps(model.spec)
-            )
-            for number in range(len(state.parameters))
-        )
-        return completed_frames(model.definition.data, model.spec.panel, model.ledger, values)
+        draws = spread(self.posterior, draw_count(self.model.spec, m, "m"))
+        return list(completed_data(self.model.built, self.posterior, draws))
 
     def predict(self, data: Any = None, kind: str | None = None, group_effects: bool = True) -> pd.DataFrame:
         """Summarise the model of interest's prediction for each row.

@@ -80,7 +80,8 @@ class Grid(GridViews):
         -------
         DataFrame
             One row a cell and quantity: the deltas, ``quantity``, the summary columns, and ``failed``,
-            which marks a cell that missed its checks even when rerun.
+            which marks a cell that missed its checks even when rerun. An `Analysis` adds ``df``, ``p`` and
+            ``missing_information``.
         """
         return tables.summaries(self._cells, self.outcomes, list(self.quantities))
 
@@ -136,7 +137,8 @@ class Grid(GridViews):
             One row a point, the nearest to MAR first; empty if no conclusion changes on the grid. It has
             the deltas; ``mcse``, the Monte Carlo error of the one named in ``along``; the ``bound`` that
             meets `null`; and the ``event``: the interval ``"starts to hold"`` it, ``"ceases to hold"``
-            it, or ``"already holds"`` it in the cell nearest to MAR.
+            it, or ``"already holds"`` it in the cell nearest to MAR. ``conclusion`` says the same as
+            ``"loses significance"``, ``"gains significance"`` or ``"not significant"``.
         """
         quantity, null = find_quantity(self.quantities, quantity), finite_number(null, "null")
         if null == 0 and no_effect(self.quantities[quantity]) == 1:

@@ -9,11 +9,13 @@ import numpy as np
 
 from mnarformula.display.responses import EVENTS, chance_text, is_chance, predictor_text
 from mnarformula.results.estimands import (
+    Analysis,
     Combination,
     Contrast,
     Estimand,
     Quantile,
     default_name,
+    pooled_name,
     statistic_name,
     subgroup_text,
 )
@@ -27,6 +29,10 @@ SAMPLERS = {"nuts": "NUTS", "importance": "importance sampling"}
 
 def describe(name: str, quantity: Any, spec: Spec) -> str:
     """Follow the name of a resolved quantity with its units."""
+    if isinstance(quantity, Analysis):
+        if isinstance(quantity.formula, Contrast):
+            return describe(name, quantity.formula, spec)
+        return name if name.endswith(pooled_name("")) else pooled_name(name)
     return f"{name}: {_units(quantity, spec)}" if isinstance(quantity, Estimand) else str(name)
 
 
@@ -51,6 +57,8 @@ def definition(quantity: Any, spec: Spec) -> str:
     """Say what a resolved quantity is, for a reader who has not seen the code."""
     if isinstance(quantity, Combination):
         return default_name(quantity)
+    if isinstance(quantity, Analysis):
+        return f"{_analysis(quantity, spec)} in each completed data set, pooled by Rubin's rules"
     if not isinstance(quantity, Estimand):
         return f"The parameter {quantity}" if isinstance(quantity, str) else "A function of the parameters"
     parts = [f"The {_units(quantity, spec)}"]
@@ -60,6 +68,16 @@ def definition(quantity: Any, spec: Spec) -> str:
     if quantity.at:
         parts.append(f"with everyone {settings_text(quantity.at, len(quantity.at))}")
     return ", ".join(parts)
+
+
+def _analysis(analysis: Analysis, spec: Spec) -> str:
+    if isinstance(analysis.formula, Contrast):
+        return f"{definition(analysis.formula, spec)}, by regression on the terms of the model of interest"
+    if not isinstance(analysis.formula, str):
+        return "The estimate that a function gives"
+    kind = {"gaussian": "linear", "bernoulli": "logistic", "poisson": "Poisson"}[analysis.family]
+    rows = f", on the rows with {analysis.where}," if analysis.where else ""
+    return f"The coefficient {analysis.term} of the {kind} regression {analysis.formula}{rows}"
 
 
 def delta_units(model: Model) -> dict[str, str]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
 import pandas as pd
 
 from mnarformula.errors import MnarError
-from mnarformula.inputs import is_finite
+from mnarformula.inputs import is_finite, whole_number
 from mnarformula.wording import listing
 
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
@@ -60,6 +60,11 @@ class Combination(_Arithmetic):
 
     def __post_init__(self) -> None:
         for side in (self.left, self.right):
+            if isinstance(side, Analysis):
+                raise MnarError(
+                    "An Analysis has no posterior draws to combine. Compute the whole estimate and its standard "
+                    "error in one Analysis(function); to test against a margin, pass `null` to tipping_point."
+                )
             if not (is_finite(side) or is_quantity(side)):
                 raise MnarError(f"A quantity can be combined with another or with a number, not {side!r}.")
 
@@ -209,8 +214,70 @@ class Contrast(_Arithmetic):
             raise MnarError(f"{self.column!r} is the column being contrasted, so it cannot also be in `at`.")
 
 
+@dataclass(frozen=True)
+class Analysis(_Arithmetic):
+    """An analysis of each completed data set, pooled by Rubin's rules.
+
+    Its row of a summary has the pooled standard error as ``sd``, a t interval, and three more columns:
+    Barnard and Rubin's ``df``, the two-sided ``p`` and the fraction of ``missing_information``.
+
+    Parameters
+    ----------
+    formula : str, callable or Contrast
+        A regression without group terms, whose left side may be derived, as in ``I(change <= -7)``. Or a
+        function from a completed frame to an estimate, its standard error and optionally its degrees of
+        freedom. Or a `Contrast`, which is estimated by a regression on the terms of the model of interest.
+    term : str
+        For a formula, the label of the coefficient that is wanted.
+    where : str, optional
+        For a formula, a condition that picks the rows, such as ``"visit == 7"``. If a person has several of
+        them, the standard error is cluster-robust.
+    family : {"gaussian", "bernoulli", "poisson"}
+        For a formula: least squares, logistic regression or log-linear regression.
+    imputations : int, optional
+        By default 1,000; or as few as 100, for data with over 33,000 rows.
+
+    Examples
+    --------
+    >>> ancova = Analysis("change ~ arm + baseline", "arm[drug]", where="visit == 7")
+    >>> responders = Analysis("I(change <= -7) ~ arm", "arm[drug]", where="visit == 7", family="bernoulli")
+    """
+
+    formula: str | Contrast | Callable[[pd.DataFrame], Any]
+    term: str | None = None
+    where: str | None = None
+    family: str = "gaussian"
+    _: KW_ONLY
+    imputations: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.imputations is not None:
+            object.__setattr__(self, "imputations", whole_number(self.imputations, "imputations", least=2))
+        if not isinstance(self.formula, str):
+            if not (isinstance(self.formula, Contrast) or callable(self.formula)):
+                raise MnarError(
+                    f"An Analysis takes a formula, a function or a Contrast, not {self.formula!r}."
+                )
+            if (self.term, self.where, self.family) != (None, None, "gaussian"):
+                raise MnarError("`term`, `where` and `family` go with an Analysis that is a formula.")
+            return
+        if not all(side.strip() for side in self.formula.partition("~")):
+            raise MnarError(f'An Analysis needs a formula such as "change ~ arm", not {self.formula!r}.')
+        if not isinstance(self.term, str):
+            raise MnarError('`term` must name the coefficient that is wanted, such as "arm[drug]".')
+        if not isinstance(self.where, str | None):
+            raise MnarError(f'`where` must be text, such as "visit == 7", not {self.where!r}.')
+        if self.family == "binomial":
+            object.__setattr__(self, "family", "bernoulli")
+        if self.family not in ("gaussian", "bernoulli", "poisson"):
+            raise MnarError(
+                f"The `family` of an Analysis must be 'gaussian', 'bernoulli' or 'poisson', not {self.family!r}. "
+                "For another regression, pass a function."
+            )
+
+
 Estimand = Mean | Median | Quantile | Contrast  # a plain union, so that `isinstance` takes it
-type Quantity = str | Estimand | Combination | Callable[[pd.DataFrame], Any]
+type Quantity = str | Estimand | Analysis | Combination | Callable[[pd.DataFrame], Any]
 type Quantities = Mapping[str, Quantity] | Sequence[Quantity] | Quantity
 
 
@@ -250,16 +317,20 @@ def with_parts(quantity: Any, change: Callable[[Estimand], Estimand]) -> Any:
     if isinstance(quantity, Combination):
         left, right = (with_parts(side, change) for side in (quantity.left, quantity.right))
         return Combination(quantity.symbol, left, right)
+    if isinstance(quantity, Analysis) and isinstance(quantity.formula, Contrast):
+        return replace(quantity, formula=with_parts(quantity.formula, change))
     return change(quantity) if isinstance(quantity, Estimand) else quantity
 
 
 def reflects_mixture(quantity: Any) -> bool:
     """Whether a quantity follows a pattern mixture. The parameters, and functions of them, stay MAR."""
-    return all(isinstance(part, Estimand) for part in parts_of(quantity))
+    return all(isinstance(part, Estimand | Analysis) for part in parts_of(quantity))
 
 
 def on_raw_scale(quantity: Any) -> bool:
     """Whether a quantity means the same under any transform or link."""
+    if isinstance(quantity, Analysis):
+        return not isinstance(quantity.formula, Contrast) or on_raw_scale(quantity.formula)
     return all(isinstance(part, Estimand) and part.scale != "link" for part in parts_of(quantity))
 
 
@@ -293,6 +364,12 @@ def default_name(quantity: Any) -> str:
             for side in (quantity.left, quantity.right)
         )
         return f"{left} {quantity.symbol} {right}"
+    if isinstance(quantity, Analysis):
+        if isinstance(quantity.formula, str):
+            return f"{quantity.term} in {quantity.formula}" + (
+                f" where {quantity.where}" if quantity.where else ""
+            )
+        return pooled_name(default_name(quantity.formula))
     if not isinstance(quantity, Estimand):
         return getattr(quantity, "__name__", str(quantity))
     name = statistic_name(quantity) if quantity.category is None else f"P({quantity.category})"
@@ -311,6 +388,11 @@ def default_name(quantity: Any) -> str:
     return " ".join(filter(None, words))
 
 
+def pooled_name(name: str) -> str:
+    """Name the estimate of a quantity by Rubin's rules."""
+    return f"{name} (Rubin's rules)"
+
+
 def entries(quantities: Quantities) -> list[tuple[str | None, Quantity]]:
     """Pair each quantity with the name that it was given, if any."""
     pairs: list[tuple[Any, Any]]
@@ -324,7 +406,7 @@ def entries(quantities: Quantities) -> list[tuple[str | None, Quantity]]:
         if not is_quantity(quantity):
             raise MnarError(
                 f"The quantity {name or default_name(quantity)!r} must be a label, a function of the draws, "
-                f"Mean(...), Median(...), Quantile(...) or Contrast(...), not {quantity!r}."
+                f"Mean(...), Median(...), Quantile(...), Contrast(...) or Analysis(...), not {quantity!r}."
             )
     return pairs
 

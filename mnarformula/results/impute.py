@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.data.panel import Panel
-from mnarformula.data.restore import cell_labels
+from mnarformula.data.restore import cell_labels, completed_frames
 from mnarformula.engine.posterior import Posterior
 from mnarformula.engine.summary import COLUMNS, INTERVAL, summarise
 from mnarformula.errors import MnarError
@@ -43,6 +43,16 @@ class Gaps:
         slots, first = np.unique(variable.slot[own], return_index=True)
         imputed = np.isin(slots, self.slots)
         return own[first][~imputed & ~np.isnan(variable.values[slots])], own[first][imputed]
+
+
+def completed_data(built: Built, posterior: Posterior, draws: np.ndarray) -> Iterator[pd.DataFrame]:
+    """Yield a completed copy of the data for each of `draws`."""
+    for state in completed_states(built, posterior, draws, "complete", people_with_gaps(built.spec)):
+        values = (
+            {name: drawn[number] for name, drawn in state.values.items()}
+            for number in range(len(state.parameters))
+        )
+        yield from completed_frames(built.definition.data, built.spec.panel, built.ledger, values)
 
 
 def level_names(spec: Spec, submodel: SubModel) -> dict[float, Any] | None:

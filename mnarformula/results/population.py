@@ -178,7 +178,7 @@ def population_of(
         raise MnarError(f"The model has no rows {subgroup_text(quantity) or 'for this quantity'}.")
     if all(panel.variables[ref.name].varies_by in ("person", "cluster") for ref in refs):
         rows = rows[np.unique(panel.person[rows], return_index=True)[1]]  # each person counts once
-    _require_imputed(spec, refs, rows)
+    require_imputed(spec, refs, rows)
     in_arm = np.all([panel.read(Ref(name), rows) == code for name, code in population.arm.items()], axis=0)
     if not in_arm.any():
         among = subgroup_text(quantity) or "in the data"
@@ -198,7 +198,8 @@ def _condition(built: Built, quantity: Estimand) -> Expression | None:
     return conditions[0] if conditions else None
 
 
-def _require_imputed(spec: Spec, refs: frozenset[Ref], rows: np.ndarray) -> None:
+def require_imputed(spec: Spec, refs: frozenset[Ref], rows: np.ndarray) -> None:
+    """Refuse variables that are missing on some of `rows`, unless the model imputes them there."""
     for ref in refs:
         variable = spec.panel.variables[ref.name]
         available = ~np.isnan(variable.values)

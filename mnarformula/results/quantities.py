@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from arviz_stats.base import array_stats
 
 from mnarformula.engine.posterior import Posterior
+from mnarformula.engine.summary import COLUMNS, INTERVAL, summarise
 from mnarformula.errors import MnarError, warn
 from mnarformula.inputs import is_finite
+from mnarformula.results.analysis import analysed, check_analysis, ignored_columns
 from mnarformula.results.conditional_means import require_mean
 from mnarformula.results.estimands import (
     OPERATORS,
+    Analysis,
     Combination,
     Contrast,
     Estimand,
@@ -32,7 +36,9 @@ from mnarformula.results.estimands import (
     with_parts,
 )
 from mnarformula.results.estimators import Estimator, default_statistic, estimator_of
+from mnarformula.results.latent_draws import random_stream
 from mnarformula.results.pattern_mixture import departure_of, moves_responses
+from mnarformula.results.pooling import POOLED_COLUMNS, Analysed
 from mnarformula.results.population import levels_of
 from mnarformula.results.standardisation import average_draws
 from mnarformula.spec.build import Built
@@ -41,6 +47,7 @@ from mnarformula.wording import listing, squeeze, suggestion
 
 __all__ = [
     "UNDER_MAR",
+    "Analysis",
     "Combination",
     "Contrast",
     "Mean",
@@ -84,9 +91,8 @@ def resolved(built: Built, quantities: Quantities) -> dict[str, Quantity]:
     pairs: list[tuple[str | None, Quantity]] = []
     for name, given in entries(quantities):
         quantity = with_parts(given, with_statistic)
-        columns = {
-            part.by for part in parts_of(quantity) if isinstance(part, Estimand) and isinstance(part.by, str)
-        }
+        parts = parts_of(quantity.formula if isinstance(quantity, Analysis) else quantity)
+        columns = {part.by for part in parts if isinstance(part, Estimand) and isinstance(part.by, str)}
         if len(columns) > 1:
             raise MnarError(
                 f"Quantities that are combined must have the same `by`, not {listing(sorted(columns))}."
@@ -120,6 +126,8 @@ def no_effect(quantity: Any) -> float | None:
         if quantity.symbol in "+-" and not (left and right) and any(map(is_finite, sides)):
             return 0.0  # an effect is set against a margin
         return OPERATORS[quantity.symbol](left, right) + 0.0
+    if isinstance(quantity, Analysis):
+        return None if is_intercept(quantity.term) else 0.0
     if isinstance(quantity, Contrast):
         return float(quantity.scale == "ratio")
     return 0.0 if isinstance(quantity, str) else None
@@ -164,7 +172,7 @@ def warn_of_mar(names: list[str]) -> None:
     if names:
         warn(
             f"The parameters are those under MAR, so the pattern mixture is ignored by {listing(names, 6)}. "
-            "A Contrast, Mean or Median follows it."
+            "A Contrast, Mean, Median or Analysis follows it."
         )
 
 
@@ -186,7 +194,62 @@ def _estimators(
 def check_quantities(built: Built, quantities: Quantities) -> None:
     """Raise now, before any sampling, the errors that `quantity_draws` would."""
     departure_of(built.spec, built.pattern_mixture)
-    _estimators(built, resolved(built, quantities))
+    wanted = resolved(built, quantities)
+    _estimators(built, wanted)
+    for quantity in wanted.values():
+        if isinstance(quantity, Analysis):
+            check_analysis(built, quantity)
+
+
+def warn_of_ignored_columns(built: Built, quantities: Mapping[str, Quantity]) -> None:
+    """Warn of each analysis whose coefficient the imputations pull towards 0."""
+    for name, quantity in quantities.items():
+        if isinstance(quantity, Analysis) and (columns := ignored_columns(built, quantity)):
+            warn(
+                f"The imputations take no account of {listing(columns)}, so the analysis {name!r} is biased "
+                f"towards 0. Add it to the model's formula, or pass auxiliary={columns!r}."
+            )
+
+
+def quantity_results(
+    built: Built, posterior: Posterior, quantities: Quantities
+) -> dict[str, np.ndarray | Analysed]:
+    """Give each quantity's chains by draws; or, for an `Analysis`, its result on each completed data set."""
+    wanted = resolved(built, quantities)
+    bayesian = {name: each for name, each in wanted.items() if not isinstance(each, Analysis)}
+    draws = quantity_draws(built, posterior, bayesian) if bayesian or not wanted else {}
+    return {
+        name: analysed(built, posterior, name, each) if isinstance(each, Analysis) else draws[name]
+        for name, each in wanted.items()
+    }
+
+
+def summarise_results(results: Mapping[str, np.ndarray | Analysed], weights_ess: float) -> pd.DataFrame:
+    """Summarise `quantity_results`, one row a quantity. An analysis adds columns, and has no ESS or R-hat."""
+    draws = {name: each for name, each in results.items() if isinstance(each, np.ndarray)}
+    rows = {name: each.pooled() for name, each in results.items() if isinstance(each, Analysed)}
+    if draws:
+        table = summarise(np.stack(list(draws.values()), axis=-1), list(draws), weights_ess)
+        if not rows:
+            return table
+        rows |= table.to_dict("index")
+    columns = [*COLUMNS, *POOLED_COLUMNS]
+    values = [[rows[name].get(column, np.nan) for column in columns] for name in results]
+    return pd.DataFrame(np.array(values, float), pd.Index(list(results), tupleize_cols=False), columns)
+
+
+def interval_end_error(result: np.ndarray | Analysed, side: str) -> float:
+    """Give the Monte Carlo error of the ``"lower"`` or ``"upper"`` end of a quantity's 95% interval."""
+    if isinstance(result, Analysed):
+        return result.monte_carlo_error(side)
+    return float(array_stats.mcse(result, method="quantile", prob=INTERVAL[side == "upper"]))
+
+
+def flat_draws(name: str, result: np.ndarray | Analysed, posterior: Posterior) -> np.ndarray:
+    """Give a quantity's draws with the chains laid end to end."""
+    if isinstance(result, Analysed):
+        return result.draws(len(posterior.flat), random_stream(posterior.seed, f"pooled {name}"))
+    return result.ravel()
 
 
 def quantity_draws(
@@ -199,6 +262,10 @@ def quantity_draws(
     spec, wanted = built.spec, resolved(built, quantities)
     if not wanted:
         raise MnarError("Give at least one quantity: a label, a function of the draws, Mean or Contrast.")
+    if pooled := [name for name, quantity in wanted.items() if isinstance(quantity, Analysis)]:
+        raise MnarError(
+            f"This needs posterior draws, which the Analysis {listing(pooled)} has not. Use a Contrast."
+        )
     estimators = _estimators(built, wanted, posterior.flat)
     averages = [average for each in estimators.values() for average in each.averages]
     sides = iter(average_draws(spec, posterior, averages, departure_of(spec, built.pattern_mixture)))

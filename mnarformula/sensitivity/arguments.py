@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from mnarformula.errors import MnarError
-from mnarformula.results.quantities import check_quantities, reflects_mixture, resolved
+from mnarformula.results.quantities import (
+    check_quantities,
+    reflects_mixture,
+    resolved,
+    warn_of_ignored_columns,
+)
 from mnarformula.sensitivity.cells import Deltas, cell_table, starting_cells
 from mnarformula.sensitivity.default_range import cells_within, reach
 from mnarformula.sensitivity.runner import Runner
@@ -50,9 +55,10 @@ def checked_quantities(model: Model, quantities: Any) -> dict[str, Any]:
     if model.pattern_mixture is not None and ignoring:
         raise MnarError(
             f"Coefficients ignore a PatternMixture, so {listing(ignoring, 6)} would be the same in every cell. "
-            "Pass `quantities` that are each a Contrast, a Mean or a Median."
+            "Pass `quantities` that are each a Contrast, a Mean, a Median or an Analysis."
         )
     check_quantities(model.built, wanted)
+    warn_of_ignored_columns(model.built, wanted)
     return wanted
 
 

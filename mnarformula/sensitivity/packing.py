@@ -14,7 +14,16 @@ import pandas as pd
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
 from mnarformula.formula.steps import Range
-from mnarformula.results.estimands import AverageMedian, Combination, Contrast, Mean, Median, Quantile
+from mnarformula.results.estimands import (
+    Analysis,
+    AverageMedian,
+    Combination,
+    Contrast,
+    Mean,
+    Median,
+    Quantile,
+)
+from mnarformula.results.pooling import Analysed
 from mnarformula.spec.definition import (
     CovariateModel,
     ElicitedPrior,
@@ -28,12 +37,13 @@ from mnarformula.spec.roles import Roles
 from mnarformula.spec.types import CovariancePrior, Distribution
 
 _RESOLVED = (Resolved, Reading, Roles, Priors, Distribution, CovariancePrior)
-_QUANTITIES = (AverageMedian, Combination, Contrast, Mean, Median, Quantile)
+_QUANTITIES = (Analysis, AverageMedian, Combination, Contrast, Mean, Median, Quantile)
 # The only classes that a file can ask for.
 _RECORDS = {
     record.__name__: record
     for record in (
         Posterior,
+        Analysed,
         *_QUANTITIES,
         GivenPrior,
         Impute,

@@ -1,6 +1,6 @@
 """The tables of a grid or a study, from the outcomes of its fits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from mnarformula.engine.posterior import Posterior
 from mnarformula.engine.summary import summarise
 from mnarformula.errors import MnarError
+from mnarformula.results.pooling import POOLED_COLUMNS
 from mnarformula.sensitivity.runner import open_executor
 from mnarformula.sensitivity.task import SUMMARY_COLUMNS, Outcome
 from mnarformula.spec.types import Spec
@@ -18,11 +19,16 @@ def summaries(keys: pd.DataFrame, outcomes: Sequence[Outcome], names: Sequence[s
     """Stack the outcomes' summaries, each beside its row of `keys`."""
     table = keys.loc[keys.index.repeat(len(names))].reset_index(drop=True)
     table["quantity"] = list(names) * len(outcomes)
-    table[SUMMARY_COLUMNS] = np.vstack(
-        [outcome.summary.reindex(names)[SUMMARY_COLUMNS] for outcome in outcomes]
+    columns = _summary_columns({column for outcome in outcomes for column in outcome.summary})
+    table[columns] = np.vstack(
+        [outcome.summary.reindex(index=names, columns=columns) for outcome in outcomes]
     )
     table["failed"] = np.repeat([bool(outcome.problems) for outcome in outcomes], len(names))
     return table
+
+
+def _summary_columns(held: Collection[str]) -> list[str]:
+    return [*SUMMARY_COLUMNS, *(column for column in POOLED_COLUMNS if column in held)]
 
 
 def diagnostics(spec: Spec, outcomes: Sequence[Outcome]) -> pd.DataFrame:
@@ -58,7 +64,7 @@ def extremes(summary: pd.DataFrame, deltas: Sequence[str], zero: str) -> pd.Data
         picked += [("minimum", rows["mean"].idxmin()), ("maximum", rows["mean"].idxmax())]
         picked += [(zero, row) for row in rows.index[(rows[list(deltas)] == 0).all(axis=1)]]
     table = summary.loc[[row for _, row in picked]].assign(extreme=[name for name, _ in picked])
-    return table[["quantity", "extreme", *deltas, *SUMMARY_COLUMNS]].reset_index(drop=True)
+    return table[["quantity", "extreme", *deltas, *_summary_columns(table.columns)]].reset_index(drop=True)
 
 
 def by_cell(

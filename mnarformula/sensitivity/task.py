@@ -13,9 +13,10 @@ import pandas as pd
 
 from mnarformula.engine.posterior import Posterior, Settings
 from mnarformula.engine.sampling.sample import sample
-from mnarformula.engine.summary import COLUMNS, summarise
+from mnarformula.engine.summary import COLUMNS
 from mnarformula.errors import MnarError
-from mnarformula.results.quantities import quantity_draws
+from mnarformula.results.pooling import Analysed
+from mnarformula.results.quantities import quantity_results, summarise_results
 
 if TYPE_CHECKING:
     from mnarformula.model import Model
@@ -57,14 +58,14 @@ class Outcome:
     ----------
     posterior : Posterior or None
         None if no method gave any draws.
-    draws : mapping of str to ndarray
-        Chains by draws for each quantity.
+    draws : mapping of str to ndarray or Analysed
+        Chains by draws for each quantity; for an analysis, its result on each completed data set.
     problems : tuple of str
         The checks that the last attempt failed.
     """
 
     posterior: Posterior | None
-    draws: Mapping[str, np.ndarray]
+    draws: Mapping[str, np.ndarray | Analysed]
     problems: tuple[str, ...] = ()
     attempts: int = 1
 
@@ -73,8 +74,7 @@ class Outcome:
         """One row a quantity; empty if there are no draws."""
         if self.posterior is None or not self.draws:
             return pd.DataFrame(columns=SUMMARY_COLUMNS, dtype=float)
-        stacked = np.stack(list(self.draws.values()), axis=-1)
-        return summarise(stacked, list(self.draws), self.posterior.weights_ess)
+        return summarise_results(self.draws, self.posterior.weights_ess)
 
     @property
     def least_ess(self) -> float:
@@ -120,7 +120,7 @@ def _attempt(
 
 
 def _judge(task: Task, posterior: Posterior, attempts: int) -> Outcome:
-    draws = quantity_draws(task.model.built, posterior, task.quantities) if task.quantities else {}
+    draws = quantity_results(task.model.built, posterior, task.quantities) if task.quantities else {}
     outcome = Outcome(posterior, draws, posterior.problems, attempts)
     if not outcome.least_ess < TARGET_ESS:
         return outcome

@@ -5,21 +5,28 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from arviz_stats.base import array_stats
 
-from mnarformula.engine.summary import INTERVAL
+from mnarformula.results.quantities import interval_end_error
 from mnarformula.sensitivity.cells import distance_from_zero
 from mnarformula.sensitivity.task import Outcome
 
-TAILS = dict(zip(("lower", "upper"), INTERVAL, strict=True))
 ALONG_ROWS = "rows"
+# What the interval does to the null, and the same in the words of a significance test.
+CONCLUSIONS = {
+    "starts to hold": "loses significance",
+    "ceases to hold": "gains significance",
+    "already holds": "not significant",
+}
 
 
 def tipping_points(cells: pd.DataFrame, outcomes: Sequence[Outcome], name: str, null: float) -> pd.DataFrame:
     """Walk outwards along each line of cells, and interpolate the first change of conclusion."""
     values = cells.to_numpy()
     distance = distance_from_zero(values, values)
-    bounds = {side: np.array([outcome.summary.at[name, side] for outcome in outcomes]) for side in TAILS}
+    bounds = {
+        side: np.array([outcome.summary.at[name, side] for outcome in outcomes])
+        for side in ("lower", "upper")
+    }
     # 1 where the interval lies above the null, -1 where it lies below, and 0 where it holds it.
     side_of = (bounds["lower"] > null).astype(int) - (bounds["upper"] < null)
 
@@ -38,7 +45,7 @@ def tipping_points(cells: pd.DataFrame, outcomes: Sequence[Outcome], name: str, 
         rise = bounds[side][after] - bounds[side][before]
         share = (null - bounds[side][before]) / rise
         errors = [
-            weight * array_stats.mcse(outcomes[cell].draws[name], method="quantile", prob=TAILS[side])
+            weight * interval_end_error(outcomes[cell].draws[name], side)
             for weight, cell in ((1 - share, before), (share, after))
         ]
         # The cells of a pattern mixture share their draws, and so their errors.
@@ -53,6 +60,7 @@ def tipping_points(cells: pd.DataFrame, outcomes: Sequence[Outcome], name: str, 
     located = np.reshape(points, (len(points), values.shape[1]))
     table = pd.DataFrame(located, columns=cells.columns)
     table = table.join(pd.DataFrame(rows, columns=["mcse", "along", "event", "bound"]))
+    table["conclusion"] = table["event"].map(CONCLUSIONS)
     return table.iloc[np.argsort(distance_from_zero(located, values), kind="stable")].reset_index(drop=True)
 
 

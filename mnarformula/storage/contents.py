@@ -11,7 +11,7 @@ from mnarformula.errors import MnarError
 from mnarformula.fit import Fit
 from mnarformula.grid import Grid
 from mnarformula.model import Model
-from mnarformula.results.estimands import parts_of
+from mnarformula.results.estimands import Analysis, parts_of
 from mnarformula.sensitivity.task import Outcome
 from mnarformula.storage.frames import frame_from, frame_record
 from mnarformula.storage.models import model_from, model_record, posterior_from, posterior_record
@@ -20,13 +20,13 @@ from mnarformula.study import Study
 
 @dataclass(frozen=True)
 class SavedFunction:
-    """Stands for a quantity that was a function. Its draws were saved, but code never is."""
+    """Stands for a quantity that was a function. Its results were saved, but code never is."""
 
     name: str
 
     def __call__(self, draws: pd.DataFrame) -> NoReturn:
         """Refuse, since the code is gone."""
-        raise MnarError(f"The function for {self.name!r} was not saved, only its draws. Define it again.")
+        raise MnarError(f"The function for {self.name!r} was not saved, only its results. Define it again.")
 
 
 class Writer:
@@ -97,10 +97,12 @@ class Writer:
 
 
 def _without_code(quantities: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: None if any(map(callable, parts_of(quantity))) else quantity
-        for name, quantity in quantities.items()
-    }
+    def saved(quantity: Any) -> Any:
+        if isinstance(quantity, Analysis) and callable(quantity.formula):
+            return {"imputations": quantity.imputations}
+        return None if any(map(callable, parts_of(quantity))) else quantity
+
+    return {name: saved(quantity) for name, quantity in quantities.items()}
 
 
 class Reader:
@@ -152,6 +154,9 @@ class Reader:
 
 
 def _quantities(record: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: SavedFunction(name) if each is None else each for name, each in record["quantities"].items()
-    }
+    def loaded(name: str, saved: Any) -> Any:
+        if isinstance(saved, dict):
+            return Analysis(SavedFunction(name), **saved)
+        return SavedFunction(name) if saved is None else saved
+
+    return {name: loaded(name, saved) for name, saved in record["quantities"].items()}
