@@ -24,7 +24,14 @@ from mnarformula.spec.types import Spec
 if TYPE_CHECKING:
     from mnarformula.model import Model
 
-SAMPLERS = {"nuts": "NUTS", "importance": "importance sampling"}
+SAMPLERS = {
+    "nuts": "NUTS",
+    "importance": "importance sampling",
+    "pymc": "PyMC's samplers",
+    "nutpie": "nutpie's NUTS",
+    "numpyro": "NumPyro's NUTS",
+    "blackjax": "BlackJAX's NUTS",
+}
 
 
 def describe(name: str, quantity: Any, spec: Spec) -> str:

@@ -253,7 +253,7 @@ def diagnostics(table: pd.DataFrame, names: Sequence[str], heading: str) -> Tabl
             BLANK if pd.isna(row["method"]) else SAMPLERS.get(row["method"], row["method"]),
             figure(row["ess_bulk"], ",.0f"),
             figure(row["r_hat"], ".3f"),
-            row["divergences"] if row["method"] == "nuts" else None,
+            None if row["method"] == "importance" else row["divergences"],
             figure(row["pareto_k"], ".2f"),
             figure(row["integration_error"], ".3f"),
             Cell(row["problems"], "failed") if row["failed"] else "passed",

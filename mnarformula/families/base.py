@@ -57,7 +57,8 @@ class Family:
     logged : bool
         Whether the predictor locates ``log(y)``, although the link is the identity.
     pymc_name : str or None
-        PyMC's distribution of ``mu`` and the auxiliaries, if Bambi has no family of this name.
+        PyMC's distribution of ``y``, which takes `pymc_arguments`. A subclass does not inherit it. Without
+        one, PyMC is given `logp` and `draw`.
     """
 
     link: Link
@@ -79,6 +80,11 @@ class Family:
     def line(self) -> Transform:
         """The map from the support to the scale on which the density is written."""
         return {"positive": LOG, "unit": LOGIT}.get(self.support, IDENTITY)
+
+    @property
+    def own_pymc_name(self) -> str | None:
+        """`pymc_name`, unless it is only inherited from a family whose density may differ."""
+        return vars(type(self)).get("pymc_name")
 
     @property
     def normal(self) -> bool:
@@ -108,6 +114,10 @@ class Family:
     def logp(self, w: Values, eta: Eta, aux: Aux) -> Values:
         """Give the normalised log density or mass of `w`. Traceable."""
         raise NotImplementedError
+
+    def pymc_arguments(self, eta: Eta, aux: Aux) -> dict[str, Values]:
+        """Give the arguments of `pymc_name`; a list has one entry a level. Traceable."""
+        return {"mu": self.link.inverse(eta[0]), **aux}
 
     def anchor(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
         """Give the rough location and scale of ``w``, unless it is a level. Traceable."""

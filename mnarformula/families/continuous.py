@@ -27,6 +27,7 @@ class _Gaussian(Family):
     latex = r"\operatorname{Normal}(<mu>, <sigma>)"
     auxiliary: ClassVar[tuple[str, ...]] = ("sigma",)
     tail = 0.0
+    pymc_name = "Normal"
 
     @property
     def normal(self) -> bool:
@@ -65,6 +66,7 @@ class _LogNormal(_Gaussian):
     support = "positive"
     latex = r"\operatorname{LogNormal}(<mu>, <sigma>)"
     logged = True
+    pymc_name = "LogNormal"
 
     def mean(self, eta: Eta, aux: Aux) -> np.ndarray:
         return capped_exp(eta[0] + 0.5 * np.square(aux["sigma"]))
@@ -75,6 +77,7 @@ class _StudentT(_Gaussian):
     latex = r"t_{<nu>}(<mu>, <sigma>)"
     auxiliary = ("sigma", "nu")
     tail = 0.6
+    pymc_name = "StudentT"
 
     @property
     def elliptical(self) -> bool:
@@ -154,6 +157,10 @@ class _Gamma(Family):
     support = "positive"
     latex = r"\operatorname{Gamma}(<alpha>, <alpha> / <mu>)"
     auxiliary = ("alpha",)
+    pymc_name = "Gamma"
+
+    def pymc_arguments(self, eta: Eta, aux: Aux) -> dict[str, Values]:
+        return {"alpha": aux["alpha"], "beta": aux["alpha"] / self.link.inverse(eta[0])}
 
     def logp(self, w: Values, eta: Eta, aux: Aux) -> Values:
         alpha, log_mean = aux["alpha"], self.link.log_mean(eta[0])
@@ -201,6 +208,10 @@ class _Beta(Family):
     support = "unit"
     latex = r"\operatorname{Beta}(<mu> <kappa>, (1 - <mu>) <kappa>)"
     auxiliary = ("kappa",)
+    pymc_name = "Beta"
+
+    def pymc_arguments(self, eta: Eta, aux: Aux) -> dict[str, Values]:
+        return {"mu": self.link.inverse(eta[0]), "nu": aux["kappa"]}
 
     def _shapes(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
         low, high = self.link.log_chance(eta[0]), self.link.log_complement(eta[0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 from scipy import special, stats
@@ -20,6 +21,7 @@ class _Poisson(Family):
     links = ("log", "identity")
     support = "count"
     latex = r"\operatorname{Poisson}(<mu>)"
+    pymc_name = "Poisson"
 
     def _variance(self, mean: Values, aux: Aux) -> Values:
         return mean
@@ -49,6 +51,7 @@ class _NegativeBinomial(_Poisson):
     name = "negativebinomial"
     latex = r"\operatorname{NegativeBinomial}(<mu>, <alpha>)"
     auxiliary = ("alpha",)
+    pymc_name = "NegativeBinomial"
 
     def _variance(self, mean: Values, aux: Aux) -> Values:
         return mean + np.square(mean) * (1 / aux["alpha"])
@@ -77,6 +80,10 @@ class _Binomial(Family):
     support = "count"
     latex = r"\operatorname{Binomial}(<trials>, <mu>)"
     has_trials = True
+    pymc_name = "Binomial"
+
+    def pymc_arguments(self, eta: Eta, aux: Aux) -> dict[str, Values]:
+        return {"n": aux["trials"], "p": self.link.inverse(eta[0])}
 
     def _chance(self, eta: Eta) -> Values:
         return np.exp(self.link.log_chance(eta[0]))
@@ -135,6 +142,10 @@ class _Bernoulli(_Levels):
     links = _Binomial.links
     latex = r"\operatorname{Bernoulli}(<mu>)"
     binary = True
+    pymc_name = "Bernoulli"
+
+    def pymc_arguments(self, eta: Eta, aux: Aux) -> dict[str, Values]:
+        return {"p": self.link.inverse(eta[0])}
 
     def logp(self, w: Values, eta: Eta, aux: Aux) -> Values:
         return self.link.log_outcome(w, eta[0])
@@ -165,6 +176,11 @@ class _Cumulative(_Levels):
     latex = r"\operatorname{Cumulative}(<mu>, <threshold>)"
     auxiliary = ("threshold",)
     ordinal = True
+    pymc_name = "Categorical"
+
+    def pymc_arguments(self, eta: Eta, aux: Aux) -> dict[str, Values]:
+        below = [0.0, *(self.link.inverse(cut - eta[0]) for cut in aux["threshold"]), 1.0]
+        return {"p": [upper - lower for lower, upper in pairwise(below)]}
 
     @staticmethod
     def _pick(w: Values, choices: Sequence[Values]) -> Values:
@@ -197,6 +213,10 @@ class _Categorical(_Levels):
     links = ("softmax",)
     latex = r"\operatorname{Categorical}(<mu>)"
     nominal = True
+    pymc_name = "Categorical"
+
+    def pymc_arguments(self, eta: Eta, aux: Aux) -> dict[str, Values]:
+        return {"logit_p": [0.0, *eta]}
 
     def logp(self, w: Values, eta: Eta, aux: Aux) -> Values:
         chosen = reduce(np.add, [((w == code) * 1.0) * each for code, each in enumerate(eta, 1)])

@@ -34,6 +34,7 @@ class CensoredGaussian(Family):
     latex = r"\operatorname{Normal}(<mu>, <sigma>)"
     auxiliary: ClassVar[tuple[str, ...]] = ("sigma",)
     tail = 0.0
+    pymc_name = "Normal"
 
     @property
     def kinks(self) -> tuple[float, ...]:

@@ -28,7 +28,7 @@ class Diagnosis:
     problems : tuple of str
         Each failed check, with its remedy.
     method : str
-        ``"importance"`` or ``"nuts"``.
+        ``"importance"``, ``"nuts"``, or the fit's `inference_method`.
     convergence : DataFrame
         ``ess_bulk`` and ``r_hat`` for each free parameter. Under importance sampling the chains are slices of one
         sample, so R-hat checks nothing.
@@ -103,8 +103,9 @@ class Diagnosis:
 
     def _sampling(self) -> list[str]:
         size = f"{self.chains} x {self.draws:,} draws"
-        if self.method == "nuts":
-            lines = [f"Sampling: NUTS, {size}, {self.divergences} divergent."]
+        if self.method != "importance":
+            sampler = "NUTS" if self.method == "nuts" else self.method
+            lines = [f"Sampling: {sampler}, {size}, {self.divergences} divergent."]
         else:
             lines = [
                 f"Sampling: importance, {size}; weights' ESS {self.weights_ess:,.0f}, "

@@ -21,7 +21,7 @@ from mnarformula.spec.definition import (
     PatternMixture,
     PriorEntry,
 )
-from mnarformula.spec.from_bambi import read_formulas, read_prior
+from mnarformula.spec.from_bambi import read_family, read_formulas, read_prior
 
 RESIDUALS = ("independent", "unstructured", "ar1", "cs")
 STRATEGIES = ("mar", "jump", "copy", "increments")
@@ -35,6 +35,9 @@ def define(arguments: Mapping[str, Any]) -> Definition:
 def as_fields(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Turn any of `Model`'s arguments into the fields of a definition."""
     fields: dict[str, Any] = {}
+    if isinstance(arguments.get("family"), bambi.Family):
+        family, link = read_family(arguments["family"])
+        arguments = {**arguments, "family": family, "link": arguments.get("link") or link}
     for name, value in arguments.items():
         if name == "formula":
             fields["formula"], fields["sigma_formula"] = _formulas(value)

@@ -132,6 +132,20 @@ def with_deltas(built: Built, values: Mapping[str, float]) -> Built:
 
 def complete_rows(built: Built) -> np.ndarray:
     """Mark the panel's rows of the people who are complete in the model of interest, before `fill`."""
+    person = built.spec.panel.person
+    return np.bincount(person, ~_known_rows(built) | built.spec.panel.external)[person] == 0
+
+
+def usable_rows(built: Built) -> np.ndarray:
+    """List the rows of the model of interest on which everything that it reads was observed."""
+    rows = np.intersect1d(np.flatnonzero(_known_rows(built)), built.spec.interest.rows)
+    if not rows.size:
+        raise MnarError("No row is complete in the variables of the model of interest.")
+    _warn_of_lost_references(built, rows)
+    return rows
+
+
+def _known_rows(built: Built) -> np.ndarray:
     panel, ledger, interest = built.spec.panel, built.ledger, built.spec.interest
 
     def known(name: str) -> np.ndarray:
@@ -140,14 +154,14 @@ def complete_rows(built: Built) -> np.ndarray:
         carried = variable.varies_by != "row" and name not in built.definition.fill
         return ~np.isnan(variable.by_row) if carried else ledger.observed[name]
 
-    complete = known(interest.response) & ~panel.external
+    complete = known(interest.response).copy()
     refs = {ref for predictor in interest.all_predictors for ref in predictor.refs}
     refs |= {
         Ref(name) for group in interest.groups for name in group.columns if name in built.definition.fill
     }
     for ref in refs:
         complete[interest.rows] &= known(ref.name)[panel.rows_of(ref, interest.rows)]
-    return np.bincount(panel.person, ~complete)[panel.person] == 0
+    return complete
 
 
 def complete_cases(built: Built) -> tuple[Definition, Inherited]:

@@ -63,6 +63,10 @@ class Block:
         """Give the block's coordinates, from all of a spec's parameters."""
         raise NotImplementedError
 
+    def variates_at(self, parameters: np.ndarray) -> list[np.ndarray]:
+        """Give values of `variates` that lead to these of a spec's parameters."""
+        raise NotImplementedError
+
     def _factor_columns(self, variates: Sequence[Values], root: np.ndarray) -> list[Values]:
         """Give the columns of a matrix whose product with its transpose is the covariance."""
         raise NotImplementedError
@@ -121,13 +125,16 @@ class LKJ(Block):
 
     def unconstrain(self, parameters: np.ndarray) -> np.ndarray:
         """Undo `constrain`."""
+        share, *sd = self.variates_at(parameters)
+        return np.concatenate([*(np.log(each / self._start) for each in sd), special.logit(share) / 2])
+
+    def variates_at(self, parameters: np.ndarray) -> list[np.ndarray]:
+        """Give the partial correlations, moved to between 0 and 1, and the SDs."""
         factor = self._standardised_factor(parameters)
         # The length of each row from each column on; the first is the row's SD.
         remaining = np.sqrt(np.cumsum(factor[:, ::-1] ** 2, axis=1)[:, ::-1])
         partial = factor[self._below] / remaining[self._below]
-        return np.concatenate(
-            [np.log(remaining[:, 0] / self._start)] * self.covers_sd + [np.arctanh(partial)]
-        )
+        return [(partial + 1) / 2] + [remaining[:, 0]] * self.covers_sd
 
     def _factor_columns(self, variates: Sequence[Values], root: np.ndarray) -> list[Values]:
         factor: Matrix = []
@@ -174,6 +181,11 @@ class InverseWishart(Block):
         if self.covers_sd:
             return np.append(np.log(np.diag(factor)), factor[self._below])
         return (factor / np.diag(factor))[self._below]
+
+    def variates_at(self, parameters: np.ndarray) -> list[np.ndarray]:
+        """Give the squares of the factor's diagonal, and the entries below it."""
+        factor = np.linalg.inv(self._standardised_factor(parameters))
+        return [np.diag(factor) ** 2, factor[self._below]]
 
     def _factor_columns(self, variates: Sequence[Values], root: np.ndarray) -> list[Values]:
         # Solve `columns @ factor = root`, from the last column back.
