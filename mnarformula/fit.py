@@ -120,9 +120,11 @@ class Fit(FitViews):
         """The free parameters by label, the sampler's statistics and the observed responses, for ArviZ.
 
         Its ``log_likelihood`` is the one that `loo` uses, by person. It is computed when it is first read.
+        Under a design there is none, since ArviZ would ignore the weights.
         """
         tree = posterior_tree(self.model.spec, self.posterior)
-        tree["log_likelihood"] = likelihood_group(self.model.spec, self.posterior)
+        if self.model.spec.survey is None:
+            tree["log_likelihood"] = likelihood_group(self.model.spec, self.posterior)
         return tree
 
     def estimate(self, quantities: Quantities) -> pd.DataFrame:

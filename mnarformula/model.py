@@ -40,8 +40,11 @@ from mnarformula.spec import updates
 from mnarformula.spec.arguments import define
 from mnarformula.spec.build import Built, Inherited, build
 from mnarformula.spec.definition import Definition, Impute, Missingness, PatternMixture
+from mnarformula.spec.survey import refuse_design
 from mnarformula.spec.types import Spec
 from mnarformula.spec.unrelated import contradictions
+
+_WITHOUT_DESIGN = "Use fit(), or update(design=None) for the unweighted model."
 
 
 class Model:
@@ -181,7 +184,8 @@ class Model:
     @property
     def columns(self) -> list[str]:
         """The columns of the data that the model uses."""
-        return list(self._built.columns)
+        used = {*self._built.columns, *self.definition.design_columns}
+        return [name for name in self.definition.data.columns if name in used]
 
     @property
     def pattern_mixture(self) -> PatternMixture | None:
@@ -243,6 +247,7 @@ class Model:
 
     def to_bambi(self) -> bambi.Model:
         """Make a Bambi model of the model of interest on the complete cases, with the same priors."""
+        refuse_design(self.spec, "A Bambi model", _WITHOUT_DESIGN)
         complete = self.complete_cases()
         return bambi_bridge.to_bambi(complete.spec, complete.definition)
 
@@ -255,6 +260,7 @@ class Model:
             If false, each incomplete variable has a named imputation node. If true, the model has the form
             that `fit` samples.
         """
+        refuse_design(self.spec, "A PyMC model", _WITHOUT_DESIGN)
         return to_pymc(self.spec, bool(integrate))
 
     def fit(
@@ -285,7 +291,7 @@ class Model:
         progressbar : bool
         integrate : bool
             Whether to integrate out missing values and group effects where that pays. The posterior is the
-            same either way.
+            same either way. Under a `design` they are always integrated out.
         """
         settings = Settings(
             draws=whole_number(draws, "draws"),

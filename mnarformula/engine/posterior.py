@@ -21,6 +21,8 @@ class Settings:
         ``"auto"`` tries importance sampling, and turns to NUTS if its weights fail their checks.
     min_ess : float
         Sampling goes on, within a limit, until each parameter has this bulk ESS; 0 stops at `draws`.
+    rescale : bool
+        Under a survey design, whether to give the weighted posterior's draws their design-based spread.
     """
 
     draws: int = 1000
@@ -32,6 +34,7 @@ class Settings:
     integrate: bool = True
     method: Literal["auto", "nuts"] = "auto"
     min_ess: float = 0.0
+    rescale: bool = True
 
     @property
     def least_ess(self) -> float:
@@ -42,6 +45,25 @@ class Settings:
     def patient(self) -> bool:
         """Whether to go on until the checks pass. Whoever asks for few draws wants a quick look, not a wait."""
         return self.min_ess > 0 or self.draws * self.chains >= 4 * LEAST_ESS
+
+
+@dataclass(frozen=True, eq=False)
+class DesignErrors:
+    """How the draws under a survey design depend on the PSUs' sampling errors.
+
+    Attributes
+    ----------
+    factors : ndarray
+        Flat draws by standard normal factors, which determine the parameters.
+    loadings : ndarray
+        PSUs by factors: the covariance of each PSU's standardised error with each factor.
+    design_effect : float
+        The design-based variance over the model-based one, on average over the parameters.
+    """
+
+    factors: np.ndarray
+    loadings: np.ndarray
+    design_effect: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +91,8 @@ class Posterior:
         Each failed check, naming the parameter and the remedy. Empty if all passed.
     seed : int
         The seed that was given or drawn.
+    design : DesignErrors or None
+        Under a survey design, where `values` have been rescaled to its covariance.
     """
 
     values: np.ndarray
@@ -83,6 +107,7 @@ class Posterior:
     mode_masses: np.ndarray
     problems: tuple[str, ...]
     seed: int
+    design: DesignErrors | None = None
 
     @property
     def flat(self) -> np.ndarray:

@@ -12,6 +12,13 @@ COLUMNS = ("mean", "sd", "lower", "upper", "mcse_mean", "ess_bulk", "r_hat")
 INTERVAL = (0.025, 0.975)
 _BLOCK = 2**18  # values handled at once, so that temporaries stay in the cache
 _FEWEST_DRAWS = 4  # below this ArviZ has no diagnostics
+# With fewer degrees of freedom a t interval is too wide for its draws to have a useful mean.
+FEWEST_DF = 2.0
+
+
+def t_over_normal(df: float) -> float:
+    """Give the factor that stretches a normal interval to a t interval."""
+    return special.stdtrit(max(df, FEWEST_DF), INTERVAL[1]) / special.ndtri(INTERVAL[1])
 
 
 def summarise(

@@ -155,16 +155,16 @@ def _best(
     spec: Spec, posterior: Posterior, alternative: Alternative, models: list[AlternativeModel]
 ) -> Alternative:
     """Fill in `alternative` from the best of `models`."""
-    scored = []
+    scored, design_effect = [], 1.0 if posterior.design is None else posterior.design.design_effect
     for model in models:
         with suppress(*_FAILURES):
             mode = posterior_mode(model.spec, posterior.seed)
-            scored.append((_aic(model, mode), model, mode))
+            scored.append((_aic(model, mode, design_effect), model, mode))
     if not (scored := [each for each in scored if np.isfinite(each[0])]):
         return alternative
     aic, model, mode = min(scored, key=lambda each: each[0])
     distribution, remedy = _described(spec, alternative.variable, model, mode)
-    difference = aic - _aic(AlternativeModel(spec), posterior)
+    difference = aic - _aic(AlternativeModel(spec), posterior, design_effect)
     if not np.isfinite(difference):
         return alternative
     skewed = "skewed" in distribution and models_of(spec, alternative.variable)[0].family.elliptical
@@ -176,8 +176,11 @@ def _best(
     return replace(alternative, estimates=_moved(spec, posterior, alternative.variable, model, mode))
 
 
-def _aic(model: AlternativeModel, posterior: Posterior) -> float:
-    """Give the AIC, at the centre of the main mode and given the effects that people share."""
+def _aic(model: AlternativeModel, posterior: Posterior, design_effect: float) -> float:
+    """Give the AIC, at the centre of the main mode and given the effects that people share.
+
+    A weighted likelihood overstates the evidence by about the `design_effect`.
+    """
     draws = spread(posterior, 4 * _DRAWS if len(posterior.flat) > 1 else _DRAWS)
     if len(posterior.modes) > 1:
         # The mean of several modes would lie in the valley between them.
@@ -185,7 +188,7 @@ def _aic(model: AlternativeModel, posterior: Posterior) -> float:
         steps = (posterior.flat[draws, None] - posterior.modes) / np.where(spreads > 0, spreads, 1.0)
         nearest = np.square(steps).sum(axis=-1).argmin(axis=1)  # for each draw
         draws = draws[nearest == np.bincount(nearest).argmax()]
-    return 2 * (model.size - total_log_likelihood(model.spec, posterior, draws))
+    return 2 * (model.size - total_log_likelihood(model.spec, posterior, draws) / design_effect)
 
 
 def _described(spec: Spec, variable: str, model: AlternativeModel, mode: Posterior) -> tuple[str, str]:
@@ -258,8 +261,10 @@ def _completed_averages(spec: Spec, posterior: Posterior, variable: str, statist
     """Give the mean or median of a variable's observed and imputed values, in each of some draws."""
     rows = np.concatenate([own_rows(spec, each) for each in models_of(spec, variable)])
     drawn = states(spec, posterior, spread(posterior, _DRAWS), "alternative", people_with_gaps(spec))
-    submodel, average = models_of(spec, variable)[0], np.mean if statistic == "mean" else np.median
-    return np.concatenate([average(Rows(spec, state, rows).response(submodel), axis=1) for state in drawn])
+    values = np.vstack([Rows(spec, state, rows).response(models_of(spec, variable)[0]) for state in drawn])
+    if statistic == "mean":
+        return np.average(values, axis=1, weights=spec.weights(rows))
+    return np.quantile(values, 0.5, axis=1, weights=spec.weights(rows), method="inverted_cdf")
 
 
 def _change(name: str, fitted: np.ndarray, other: float) -> str:

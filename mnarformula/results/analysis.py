@@ -22,6 +22,7 @@ from mnarformula.formula.refs import Ref
 from mnarformula.formula.terms import Term, bind
 from mnarformula.inputs import is_number
 from mnarformula.results.conditional_means import is_additive
+from mnarformula.results.design_based import within_variance_factor
 from mnarformula.results.estimands import Analysis, Contrast, Mean, default_name, statistic_name
 from mnarformula.results.evaluate import Rows
 from mnarformula.results.impute import completed_data
@@ -70,11 +71,14 @@ class Plan:
     robust: bool = False
 
     def results(self, state: State) -> Iterator[np.ndarray]:
-        """Yield the estimates, standard errors and degrees of freedom for runs of a state's draws."""
+        """Yield the estimates, standard errors and degrees of freedom for runs of a state's draws.
+
+        Under a design, a column for each PSU follows, with its deviation.
+        """
         width = sum(len(term.labels) for term in self.terms)
         for part in chunks(len(state.parameters), len(self.rows) * width):
             view = Rows(self.spec, sliced(state, part), self.rows)
-            weights = np.ones((1, len(self.rows)))
+            weights = self.spec.weights(self.rows)[None]
             if self.condition is not None:
                 weights = weights * self.condition(view.read)
             y, offset = self.outcome(view), np.atleast_2d(sum(view.columns(self.offsets), 0.0))
@@ -88,10 +92,12 @@ class Plan:
             else:
                 contrast = np.eye(width)[[self.column]]
             found = self._regression(weights).fit(design, contrast, y, weights, offset)
-            yield np.column_stack([np.broadcast_to(each, view.shape[:1]) for each in found])
+            yield np.column_stack([np.broadcast_to(each, (view.shape[0], *each.shape[1:])) for each in found])
 
     def _regression(self, weights: np.ndarray) -> Regression:
-        """Cluster the rows by person, if anyone has more than one in some data set."""
+        """Cluster the rows by PSU; or by person, if anyone has more than one in some data set."""
+        if (survey := self.spec.survey) is not None:
+            return Regression(self.family, survey.psu[self.spec.panel.person[self.rows]], survey)
         _, first, index = np.unique(self.spec.panel.person[self.rows], return_index=True, return_inverse=True)
         repeated = np.add.reduceat(weights != 0, first, axis=1, dtype=int).max() > 1
         return Regression(self.family, index if repeated or self.robust else None)
@@ -253,18 +259,27 @@ def analysed(built: Built, posterior: Posterior, name: str, analysis: Analysis) 
     kept, key = kept_for(spec, posterior), (repr(analysis), built.pattern_mixture is None)
     if key not in kept:
         kept[key] = plan_of(built, analysis)
-    plan, function = kept[key], analysis.formula
+    plan, function, deviations = kept[key], analysis.formula, np.zeros(0)
     if callable(function):
         table = np.array([_call(name, function, frame) for frame in completed_data(built, posterior, draws)])
     else:
         run = completed_states(built, posterior, draws, "complete", people)
-        table = np.concatenate([part for state in run for part in plan.results(state)])
+        parts = [
+            (each[:, :3].copy(), each[:, 3:].sum(axis=0)) for state in run for each in plan.results(state)
+        ]
+        table = np.concatenate([columns for columns, _ in parts])
+        deviations = np.sum([totals for _, totals in parts], axis=0) / len(table)
     estimates, errors, df = table.T
     if failed := int((~(np.isfinite(estimates) & np.isfinite(errors) & (errors > 0) & (df > 0))).sum()):
         raise MnarError(
             f"The analysis {name!r} has no finite estimate with a positive standard error in {failed:,} of "
             f"{len(table):,} completed data sets. Look for a term that the others determine, too few rows, or "
             "a group in which everyone has the same outcome."
+        )
+    if posterior.design is not None and deviations.size:
+        within = np.square(errors).mean()
+        errors = errors * np.sqrt(
+            within_variance_factor(posterior.design, draws, estimates, within, deviations)
         )
     return Analysed(estimates.copy(), errors.copy(), float(df.mean()))
 

@@ -7,14 +7,12 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
-from mnarformula.engine.summary import INTERVAL
+from mnarformula.engine.summary import FEWEST_DF, t_over_normal
 from mnarformula.results.latent_draws import random_stream
 from mnarformula.spec.types import Spec
 
 # Every fit gets the same weights, so that the cells of a grid differ by their assumptions alone.
 COMMON_SEED = 0
-# With fewer degrees of freedom a t interval is too wide for its draws to have a useful mean.
-_FEWEST_DF = 2.0
 # One outlier looks like 2 degrees of freedom, which would double the interval on no other evidence.
 _FEWEST_DF_FROM_TAILS = 4.0
 
@@ -28,7 +26,9 @@ class Units:
 
 
 def sampling_units(spec: Spec, rows: np.ndarray) -> list[Units]:
-    """Find what was sampled to give `rows`: the outermost clusters, several if crossed, or else people."""
+    """Find what was sampled to give `rows`: PSUs; the outermost clusters, several if crossed; or people."""
+    if spec.survey is not None:
+        return [Units("PSU", spec.survey.psu[spec.panel.person])]
     modelled = [submodel for submodel in spec.interest_first if submodel.role != "missingness"]
     candidates = [Units(group.factor, group.index) for submodel in modelled for group in submodel.groups]
     kept: list[Units] = []
@@ -108,11 +108,7 @@ def widening(sampled: Sequence[Units], rows: np.ndarray, influence: np.ndarray) 
     )
     variance = max(sum(corrected) - shared, *corrected)
     df = sum(corrected) ** 2 / np.sum(np.square(corrected) / freedom)
-    return float(np.sqrt(variance / (sum(plain) + shared)) * _t_over_normal(df))
-
-
-def _t_over_normal(df: float) -> float:
-    return special.stdtrit(max(df, _FEWEST_DF), INTERVAL[1]) / special.ndtri(INTERVAL[1])
+    return float(np.sqrt(variance / (sum(plain) + shared)) * t_over_normal(df))
 
 
 def lognormal_spread(units: Units, rows: np.ndarray, variance: float) -> float:
@@ -122,8 +118,8 @@ def lognormal_spread(units: Units, rows: np.ndarray, variance: float) -> float:
     spread understates it.
     """
     count = 1 / np.square(np.bincount(units.index[rows]) / len(rows)).sum()
-    df = max(count - 1, _FEWEST_DF)
-    return float(np.sqrt(variance / count + variance**2 / (2 * df)) * _t_over_normal(df))
+    df = max(count - 1, FEWEST_DF)
+    return float(np.sqrt(variance / count + variance**2 / (2 * df)) * t_over_normal(df))
 
 
 def widened(plain: np.ndarray, weighted: np.ndarray, factor: float, low: float, high: float) -> np.ndarray:

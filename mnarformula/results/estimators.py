@@ -27,6 +27,7 @@ from mnarformula.results.conditional_means import (
     is_transformed,
     log_rate,
 )
+from mnarformula.results.design_based import NUDGE, without_imputation_noise
 from mnarformula.results.estimands import AVERAGE_MEDIAN, Contrast, Estimand, quantile_of, statistic_name
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, reading
 from mnarformula.results.latent_draws import bare
@@ -75,6 +76,16 @@ class Estimator:
         unanimous = side.low == side.high and side.low in (0, 1)
         if alone and is_share and unanimous and first.source == "completed" and first.quantile is None:
             return np.abs(side.low - unseen_share(units, rows, plain.shape[1]))[None]
+        if first.spec.survey is not None:
+            smooth = plain.mean(axis=0)
+            if any(each.imputed for each in sides):
+                smooth = without_imputation_noise(smooth, parameters)
+            limits = (
+                (side.low, side.high)
+                if alone
+                else (0.0 if self.ratio and plain.min() > 0 else -np.inf, np.inf)
+            )
+            return widened(smooth, smooth + (weighted - plain).mean(axis=0), 1 / NUDGE, *limits)[None]
         if np.allclose(plain, weighted, rtol=1e-12, atol=0):
             return plain
         influence = side.influence

@@ -15,6 +15,7 @@ from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError, warn
 from mnarformula.results.evaluate import Rows
 from mnarformula.results.latent_draws import states, thinned
+from mnarformula.spec.survey import refuse_design
 from mnarformula.spec.types import Role, Spec
 from mnarformula.wording import listing
 
@@ -38,6 +39,11 @@ PARTS: dict[str, tuple[Roles, Roles]] = {
 
 def roles_of(spec: Spec, part: str) -> tuple[Roles, Roles]:
     """Give the roles that a part covers and those that it conditions on, as far as the model has them."""
+    refuse_design(
+        spec,
+        "LOO and DIC take people as independent and equally weighted, and so",
+        "Compare the fits' estimates instead.",
+    )
     if not isinstance(part, str) or part not in PARTS:
         raise MnarError(f"`part` must be one of {list(PARTS)}, not {part!r}.")
     present = {submodel.role for submodel in spec.submodels}

@@ -6,6 +6,7 @@ The observed values alone would not do: those who stay are no random sample, eve
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,13 +25,20 @@ _BINS = 10
 def check_fit(spec: Spec, posterior: Posterior, count: int) -> pd.DataFrame:
     """Tabulate posterior predictive checks; see `Fit.check`."""
     rng = random_stream(posterior.seed, "check")
-    pairs = defaultdict(list)
+    pairs, copies = defaultdict(list), _copies(spec, rng)
     for state in states(spec, posterior, spread(posterior, count), "checked data"):
         for submodel in spec.interest_first:
             view = Rows(spec, state, own_rows(spec, submodel))
             if len(view.rows):
                 eta = view.eta(submodel)
                 both = np.stack([view.response(submodel), draw_rows(view, submodel, rng, eta=eta)])
+                if copies is not None:
+                    # A row's replicate is repeated with it, so the two stay comparable.
+                    picked = np.repeat(np.arange(len(view.rows)), copies[spec.panel.person[view.rows]])
+                    if not picked.size:
+                        continue
+                    view, both = replace(view, rows=view.rows[picked]), both[..., picked]
+                    eta = view.eta(submodel)
                 for statistic, pair in _statistics(view, submodel, eta, both):
                     pairs[submodel.name or submodel.response, statistic].append(pair)
     lines = []
@@ -40,6 +48,13 @@ def check_fit(spec: Spec, posterior: Posterior, count: int) -> pd.DataFrame:
         lines.append((*key, data.mean(), copy.mean(), *np.quantile(copy, INTERVAL), p_value))
     columns = ["submodel", "statistic", "data", "replicated", "lower", "upper", "p_value"]
     return pd.DataFrame(lines, columns=columns).set_index(columns[:2])
+
+
+def _copies(spec: Spec, rng: np.random.Generator) -> np.ndarray | None:
+    """Round survey weights to whole numbers of copies of each person, without bias."""
+    if spec.survey is None:
+        return None
+    return np.diff(np.floor(np.cumsum(np.append(rng.random(), spec.survey.weights)))).astype(int)
 
 
 def _statistics(

@@ -44,6 +44,11 @@ class Refit:
         return own_rows(self.spec, self.spec.interest)
 
     @cached_property
+    def _weights(self) -> np.ndarray:
+        weights = self.spec.weights(self.rows)
+        return weights / weights.mean()
+
+    @cached_property
     def _linear(self) -> bool:
         return is_additive(self.spec.interest) or self.spec.interest.family.logged
 
@@ -107,7 +112,7 @@ class Refit:
             inverse = np.linalg.pinv(information / np.outer(scale, scale), hermitian=True) / np.outer(
                 scale, scale
             )
-            score = self._score(design, slopes, variance, residuals).mean(axis=0)
+            score = self._score(design, slopes, variance, residuals * self._weights).mean(axis=0)
             step = inverse @ score
             if self._linear or step @ score < _TOLERANCE**2:
                 return change + step, inverse
@@ -221,7 +226,8 @@ class Refit:
         self, design: list[tuple[int, Values]], slopes: np.ndarray, variance: Values
     ) -> np.ndarray:
         columns = [
-            self._score(design, slopes, variance, slopes[number] * column) for number, column in design
+            self._score(design, slopes, variance, slopes[number] * column * self._weights)
+            for number, column in design
         ]
         return np.stack([column.mean(axis=0) for column in columns])
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, special
 
+from mnarformula.data.survey import Survey
+
 _RANK_TOLERANCE = 1e-9  # of a singular value, relative to the largest, once the columns have unit length
 _MOST_STEPS = 40
 _TOLERANCE = 1e-7  # on the coefficient, which is a log odds ratio or a log rate ratio per scaled unit
@@ -21,15 +23,18 @@ class Regression:
         ``"gaussian"``, ``"bernoulli"`` or ``"poisson"``.
     clusters : ndarray of int, (rows,), or None
         If given, each row's cluster, counted from 0, and the standard error is the cluster-robust one.
+    survey : Survey or None
+        If given, `clusters` are its PSUs, and the standard error is the design-based one.
     """
 
     family: str
     clusters: np.ndarray | None = None
+    survey: Survey | None = None
 
     def fit(
         self, design: np.ndarray, contrast: np.ndarray, y: np.ndarray, weights: np.ndarray, offset: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Give each data set's estimate, standard error and degrees of freedom.
+    ) -> tuple[np.ndarray, ...]:
+        """Give each data set's estimate, standard error, degrees of freedom and, under a design, deviations.
 
         An estimate that the data set does not determine is NaN. The first axis of each argument counts the
         data sets, and has length 1 if they are all alike.
@@ -52,8 +57,15 @@ class Regression:
         rows = np.count_nonzero(weights, axis=-1)
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.clusters is not None:
-                members = sparse.csr_array((np.ones(y.shape[1]), (np.arange(y.shape[1]), self.clusters)))
+                members = sparse.csr_array(
+                    (np.ones(y.shape[1]), (np.arange(y.shape[1]), self.clusters)),
+                    shape=None if self.survey is None else (y.shape[1], self.survey.stratum.size),
+                )
                 totals = (weights * (y - mean) * np.matvec(design, direction)) @ members
+                if self.survey is not None:
+                    deviations = self.survey.deviations(totals.T).T
+                    df = np.full(1, self.survey.subgroup_df(weights.mean(axis=0) @ members))
+                    return estimate, np.linalg.norm(deviations, axis=-1), df, deviations
                 count = np.count_nonzero(weights @ members, axis=-1)
                 correction = count / (count - 1) * (rows - 1) / (rows - rank)
                 squared_error, df = (

@@ -1,6 +1,7 @@
 """A mean or a quantile over a population's rows, once for each posterior draw.
 
-Each is taken twice: with the sample's weights, and with those of the Bayesian bootstrap.
+Each is taken twice: with the sample's weights, and with those of the Bayesian bootstrap. Under a survey
+design, the second is the first moved by `NUDGE` times its sampling error.
 """
 
 from collections import defaultdict
@@ -23,6 +24,14 @@ from mnarformula.results.conditional_means import (
     unstable_groups,
 )
 from mnarformula.results.counterfactual import kept_groups, reads_auxiliaries, simulated
+from mnarformula.results.design_based import (
+    NUDGE,
+    PsuErrors,
+    SurveyWeights,
+    psu_deviations,
+    sampling_errors,
+    stretch,
+)
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows
 from mnarformula.results.latent_draws import bare, chunks, people_with_gaps, placed, random_stream, states
 from mnarformula.results.pattern_mixture import Departure, moved_responses
@@ -112,7 +121,12 @@ class Draws:
         Simulations by flat draws, with the sample's and the bootstrap's weights. There are two independent
         simulations if the outcome is simulated, and otherwise one.
     influence : ndarray
-        What each row of the panel adds to the statistic's sampling error, up to a factor for a quantile.
+        What each row of the panel adds to the statistic's sampling error, up to a factor for a quantile
+        without a design.
+    shares : ndarray
+        Each row's share of the statistic's weight.
+    imputed : bool
+        Whether draws with the same parameters would differ.
     low, high : float
         The least and greatest value on any row.
     whole : bool
@@ -122,6 +136,8 @@ class Draws:
     plain: np.ndarray
     weighted: np.ndarray
     influence: np.ndarray
+    shares: np.ndarray
+    imputed: bool
     low: float = np.inf
     high: float = -np.inf
     whole: bool = True
@@ -144,7 +160,7 @@ class _Run:
     state: State
     part: slice
     seed: int
-    bootstrap: Bootstrap
+    bootstrap: Bootstrap | SurveyWeights
     departure: Departure | None
     refit: Refit | None
     _moves: dict[tuple, list[np.ndarray]] = field(default_factory=dict)
@@ -180,16 +196,43 @@ def average_draws(
     results, passes = {}, defaultdict(list)
     for average in averages:
         plain, weighted = np.empty((2, 2 if average.source == "simulated" else 1, len(posterior.flat)))
-        results[average] = Draws(plain, weighted, np.zeros(len(spec.panel.person)))
-        passes[_needs(average, departure, refit)].append(average)
+        needs, (influence, shares) = _needs(average, departure, refit), np.zeros((2, len(spec.panel.person)))
+        imputed = needs != "nothing" or average.source == "simulated"
+        results[average] = Draws(plain, weighted, influence, shares, imputed)
+        passes[needs].append(average)
+    refitted = [average for average in averages if average.refitted and refit is not None]
     for needs, together in passes.items():
-        bootstrap = Bootstrap()
+        bootstrap: Bootstrap | SurveyWeights = Bootstrap()
+        if spec.survey is not None:
+            errors = PsuErrors(posterior.design) if refitted and posterior.design else None
+            bootstrap = SurveyWeights(spec.survey, spec.panel.person, errors)
         for part, state in placed(_states(spec, posterior, needs)):
             bootstrap.advance(len(state.parameters))
             run = _Run(spec, state, part, posterior.seed, bootstrap, departure, refit)
             for average in together:
                 _evaluate(average, run, results[average])
+    if posterior.design is not None and averages:
+        _add_design_errors(spec, posterior, results, refitted)
     return [results[average] for average in averages]
+
+
+def _add_design_errors(
+    spec: Spec, posterior: Posterior, results: dict[Average, Draws], refitted: Sequence[Average]
+) -> None:
+    """Move each average's `weighted` draws by its sampling error. Those of the `refitted` have moved already."""
+    survey, person = spec.survey, spec.panel.person
+    assert survey is not None
+    deviations = np.column_stack(
+        [psu_deviations(survey, person, each.influence) for each in results.values()]
+    )
+    for (average, draws), errors in zip(
+        results.items(), sampling_errors(posterior, deviations).T, strict=True
+    ):
+        moves = draws.weighted - draws.plain if average in refitted else NUDGE * errors
+        if moves.any() and np.isfinite(moves).all():
+            shares = draws.shares if draws.shares.any() else spec.weights(np.arange(len(person)))
+            moves = (moves - moves.mean()) * stretch(survey, person, shares)
+        draws.weighted = draws.plain + moves
 
 
 def _needs(average: Average, departure: Departure | None, refit: Refit | None) -> _Needs:
@@ -265,7 +308,28 @@ def _evaluate(average: Average, run: _Run, draws: Draws) -> None:
         draws.plain[number, run.part], draws.weighted[number, run.part] = plain, weighted
         # One run tells well enough which units matter.
         if not run.part.start and not refitted:
-            draws.influence[rows] += _influence(average, points - plain[:, None], shares, own, moved)
+            influence = _influence(average, points - plain[:, None], shares, own, moved)
+            draws.shares[rows] = (own / own.sum(axis=1, keepdims=True)).mean(axis=0)
+            if average.quantile is not None and average.spec.survey is not None:
+                influence -= influence.sum() * draws.shares[rows]  # ties leave it off centre
+                influence *= _inverse_density(average, influence, points, shares)
+            draws.influence[rows] += influence / len(draws.plain)
+
+
+def _inverse_density(
+    average: Average, influence: np.ndarray, points: np.ndarray, shares: np.ndarray
+) -> float:
+    """Give how fast a quantile grows with its level, over the interval of the share below it (Woodruff 1952)."""
+    spec, level = average.spec, average.quantile
+    assert spec.survey is not None and level is not None
+    margin = 2 * np.linalg.norm(
+        psu_deviations(spec.survey, spec.panel.person[average.population.rows], influence)
+    )
+    if not margin > 0:
+        return 1.0
+    ends, order = np.clip([level - margin, level + margin], 1e-9, 1 - 1e-9), np.argsort(points, axis=1)
+    low, high = (_quantile(points, order, shares, end).mean() for end in ends)
+    return (high - low) / np.ptp(ends)
 
 
 def _influence(

@@ -40,6 +40,8 @@ def data_digest(spec: Spec) -> str:
     parts: list[Any] = [panel.person, panel.wave]
     for name, variable in sorted(panel.variables.items()):
         parts += [name, variable.by_row, [str(level) for level in variable.levels or ()]]
+    if spec.survey is not None:
+        parts += [spec.survey.weights, spec.survey.psu, spec.survey.stratum]
     return _digest(*parts)
 
 

@@ -150,8 +150,8 @@ def _by_group(
     for run in runs:
         whole = [np.concatenate(parts) for parts in zip(*run, strict=True)]
         for name, mask in masks.items():
-            if mask.any():
-                found[name].append(_compare(spec, owner, *(each[:, mask] for each in whole)))
+            if (weights := spec.weights(sampled[mask])).any():
+                found[name].append(_compare(spec, owner, weights, *(each[:, mask] for each in whole)))
     return [_row(spec, owner, name, len(rows), found[name], interval) for name, rows in groups.items()]
 
 
@@ -188,7 +188,7 @@ class _Comparison:
     standardised: np.ndarray
 
 
-def _compare(spec: Spec, owner: SubModel, *sample: np.ndarray) -> _Comparison:
+def _compare(spec: Spec, owner: SubModel, weights: np.ndarray, *sample: np.ndarray) -> _Comparison:
     absent, absent_weight, present, present_weight = sample
     if owner.family.nominal:
         codes = np.arange(len(spec.panel.variables[owner.response].levels or ()))[:, None, None]
@@ -202,12 +202,12 @@ def _compare(spec: Spec, owner: SubModel, *sample: np.ndarray) -> _Comparison:
     if absent_weight.min() < 1:
         # Both means come from the same draws, which hides one draw's worth of their difference.
         theirs = others + (theirs - others) * len(absent_weight) / (len(absent_weight) - 1)
-    gap = (theirs - others).mean(axis=1)
-    sd = np.sqrt(present.var(axis=1, ddof=1).mean(axis=1))
+    shares = weights / weights.sum()
+    gap, sd = (theirs - others) @ shares, np.sqrt(present.var(axis=1, ddof=1) @ shares)
     raw = owner.to_raw(theirs) - owner.to_raw(others)
     ratio = np.exp(gap) if _on_log_scale(owner) else np.full(len(gap), np.nan)
     direction = 1 if owner.transform.increasing else -1
-    return _Comparison(raw.mean(axis=1), ratio, direction * gap / np.where(sd > 0, sd, np.inf))
+    return _Comparison(raw @ shares, ratio, direction * gap / np.where(sd > 0, sd, np.inf))
 
 
 def _on_log_scale(owner: SubModel) -> bool:

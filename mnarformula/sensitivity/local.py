@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.engine.conditional.gradients import delta_scores, posterior_gradients
-from mnarformula.engine.posterior import Posterior
+from mnarformula.engine.posterior import Posterior, Settings
+from mnarformula.engine.sampling.sample import sample
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref
 from mnarformula.results.quantities import quantity_draws, resolved
@@ -32,6 +33,9 @@ def local_sensitivity(model: Model, posterior: Posterior, quantities: Any = None
     spec = model.spec
     _check_at_zero(model)
     _check_existence(spec, posterior)
+    if posterior.design is not None:
+        # The identity holds for the weighted posterior itself, whose mean the rescaled draws share.
+        posterior = sample(spec, Settings(seed=posterior.seed, progressbar=False, rescale=False), posterior)
     free = [parameter.label for parameter in spec.parameters if not parameter.fixed]
     wanted = resolved(model.built, free if quantities is None else quantities)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mnarformula.engine.posterior import Posterior
+from mnarformula.engine.posterior import DesignErrors, Posterior
 from mnarformula.errors import MnarError
 from mnarformula.formula.steps import Range
 from mnarformula.results.estimands import (
@@ -26,6 +26,7 @@ from mnarformula.results.estimands import (
 from mnarformula.results.pooling import Analysed
 from mnarformula.spec.definition import (
     CovariateModel,
+    Design,
     ElicitedPrior,
     GivenPrior,
     Impute,
@@ -43,6 +44,8 @@ _RECORDS = {
     record.__name__: record
     for record in (
         Posterior,
+        Design,
+        DesignErrors,
         Analysed,
         *_QUANTITIES,
         GivenPrior,

@@ -30,6 +30,7 @@ from mnarformula.spec.reasons import carry_reasons
 from mnarformula.spec.resolved import Priors, Reading, Resolved
 from mnarformula.spec.roles import Roles, assign_roles
 from mnarformula.spec.statements import Statements, read_statements
+from mnarformula.spec.survey import with_survey
 from mnarformula.spec.types import Spec
 from mnarformula.wording import listing
 
@@ -149,13 +150,11 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
         tuple(assembler.deltas),
         register.joint_priors(),
     )
-    spec = definition.resolved.priors.put_into(spec)
+    spec, ledger = with_survey(definition.resolved.priors.put_into(spec), model_frame.ledger, definition)
     constants = dict(zip(("mean", "sigma"), (design.constants for design in interest.designs), strict=False))
     constants["response"] = interest.transform.constants
     chosen = {draft.name: draft.resolved for draft in (*covariates, *auxiliaries) if draft.resolved}
-    return Built(
-        spec, model_frame.ledger, applied, columns, constants, model_frame.reading, settled, roles, chosen
-    )
+    return Built(spec, ledger, applied, columns, constants, model_frame.reading, settled, roles, chosen)
 
 
 def read_data(

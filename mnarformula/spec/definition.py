@@ -73,6 +73,34 @@ class Impute:
 
 
 @dataclass(frozen=True)
+class Design:
+    """A survey's sampling design. It names columns that have one value a person.
+
+    Parameters
+    ----------
+    weights : str
+        How many people each stands for, on any scale. Someone with a weight of 0 counts in no estimate.
+    strata : str, optional
+        By default there is one stratum.
+    psu : str, optional
+        The primary sampling units, which may be numbered afresh in each stratum. By default each person is one.
+
+    Examples
+    --------
+    >>> nhanes = Design("WTMEC2YR", strata="SDMVSTRA", psu="SDMVPSU")
+    """
+
+    weights: str
+    strata: str | None = None
+    psu: str | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that it names."""
+        return [name for name in (self.weights, self.strata, self.psu) if name is not None]
+
+
+@dataclass(frozen=True)
 class CovariateModel:
     """All that was chosen for the model of a covariate or an auxiliary variable, so that it can be built again.
 
@@ -257,9 +285,15 @@ class Definition:
     varying: tuple[str, ...] = ()
     fill: Mapping[str, str] = field(default_factory=dict)
     extra_data: pd.DataFrame | None = None
+    design: Design | None = None
     constants: Mapping[str, Any] = field(default_factory=dict)
     covariate_models: Mapping[str, CovariateModel] = field(default_factory=dict)
     resolved: Resolved = field(default_factory=Resolved)
+
+    @property
+    def design_columns(self) -> list[str]:
+        """The columns that the design names, if there is one."""
+        return [] if self.design is None else self.design.columns
 
     @property
     def is_complete_cases(self) -> bool:

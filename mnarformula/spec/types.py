@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from mnarformula.data.panel import Panel
+from mnarformula.data.survey import Survey
 from mnarformula.families.base import Family
 from mnarformula.formula.aliases import Aliases
 from mnarformula.formula.refs import Ref, Values
@@ -306,6 +307,8 @@ class Spec:
         variable's model may also read the response and the covariates at later waves.
     deltas : tuple of str
         The labels of the coefficients that make the missingness not at random.
+    survey : Survey or None
+        The design. Under one, no two people share an unknown.
     """
 
     panel: Panel
@@ -313,6 +316,11 @@ class Spec:
     parameters: tuple[Parameter, ...]
     deltas: tuple[str, ...] = ()
     joint_priors: tuple[JointPrior, ...] = ()
+    survey: Survey | None = None
+
+    def weights(self, rows: np.ndarray) -> np.ndarray:
+        """Give the survey weights of some of the panel's rows; all 1 without a design."""
+        return np.ones(len(rows)) if self.survey is None else self.survey.weights[self.panel.person[rows]]
 
     @property
     def interest(self) -> SubModel:

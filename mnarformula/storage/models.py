@@ -23,11 +23,12 @@ ROW_MARKER = "row in use"
 def model_record(model: Model) -> dict[str, Any]:
     """Describe a model, with only the columns that it uses."""
     definition = model.definition
+    wanted = {*model.spec.panel.variables, *definition.design_columns}
 
     def used(frame: pd.DataFrame | None) -> dict[str, Any] | None:
         if frame is None:
             return None
-        kept = frame.loc[:, [name in model.spec.panel.variables for name in frame.columns]]
+        kept = frame.loc[:, [name in wanted for name in frame.columns]]
         rows = kept_rows(frame, definition.id)
         if not np.array_equal(kept_rows(kept, definition.id), rows):
             kept = kept.assign(**{ROW_MARKER: np.where(rows, 1.0, np.nan)})

@@ -21,6 +21,8 @@ def delta_scores(spec: Spec, posterior: Posterior, draws: np.ndarray) -> np.ndar
     with serial_blas(), Work(None, False) as work, np.errstate(all="ignore"):
         target = likelihood_given(factors, posterior.node_ids, lambda ids: points_at(posterior, some, ids))
         target = calibrate_people(target, points_at(posterior, some, target.input_ids), 2e-3).finer
+        if spec.survey is not None:
+            target = target.with_plan(target.plan, spec.survey.weights)
         gradients = work.gradients(target, points_at(posterior, np.asarray(draws), target.input_ids))
     return gradients[:, [spec.position[label] for label in spec.deltas]]
 

@@ -51,18 +51,19 @@ def log_likelihood(
 def total_log_likelihood(spec: Spec, posterior: Posterior, draws: np.ndarray) -> float:
     """Sum `log_likelihood` at the draws' mean, more quickly, and as accurately as an information criterion needs."""
     factors, shared, points = _points(spec, posterior, draws, ROLES, "mean")
+    weights = np.ones(spec.panel.people.size) if spec.survey is None else spec.survey.weights
     with serial_blas(), np.errstate(all="ignore"):
         target = likelihood_given(factors, shared, lambda _: points)
         target = target.adapted(points)
-        total = target.by_person(points[0]).sum()
+        total = target.by_person(points[0]) @ weights
         for _ in range(_MOST_REFINEMENTS):
             if not target.rule.adapts(target.placement) or target.program.cost > _MOST_COST:
                 break
             target = target.with_plan(finer_plan(factors, target.plan))
-            previous, total = total, target.by_person(points[0]).sum()
+            previous, total = total, target.by_person(points[0]) @ weights
             if abs(total - previous) < _TOTAL_TOLERANCE and target.rule.axis_size.max() >= _FEWEST_NODES:
                 break
-    return float(total + factors.log_jacobian(to_raw=True).sum())
+    return float(total + factors.log_jacobian(to_raw=True) @ weights)
 
 
 def _points(

@@ -8,7 +8,13 @@ from mnarformula.engine.quadrature.plan import INPUT, Plan, shared_unknowns
 
 
 def multiplicities(factors: Factors, plan: Plan) -> np.ndarray:
-    """Give the first of each set of identical people the size of the set, and the others 0."""
+    """Give the first of each set of identical people the set's size, or its survey weight, and the others 0."""
+    survey, stand_in = factors.spec.survey, representatives(factors, plan)
+    return np.bincount(stand_in, None if survey is None else survey.weights, stand_in.size) * 1.0
+
+
+def representatives(factors: Factors, plan: Plan) -> np.ndarray:
+    """Give for each person the first who is identical."""
     panel, unknowns = factors.panel, factors.unknowns
     # An unknown of one's own is like anyone else's in the same place; an input or a shared one is only itself.
     itself = np.append((plan.mode == INPUT) | shared_unknowns(factors), False)
@@ -28,9 +34,9 @@ def multiplicities(factors: Factors, plan: Plan) -> np.ndarray:
         for column in columns:
             hashes = pd.util.hash_array(hashes ^ pd.util.hash_array(np.nan_to_num(column * 1.0, nan=np.inf)))
         np.add.at(signature, person, hashes)
-    _, first, counts = np.unique(signature, return_index=True, return_counts=True)
-    weights = np.bincount(first, counts, signature.size)
+    _, first, inverse = np.unique(signature, return_index=True, return_inverse=True)
+    stand_in = first[inverse]
     # People who are integrated together cannot be counted apart.
-    tied = factors.reads @ (itself[:-1] & (plan.mode != INPUT))
-    weights[factors.person[tied]] = 1.0
-    return weights
+    tied = factors.person[factors.reads @ (itself[:-1] & (plan.mode != INPUT))]
+    stand_in[tied] = tied
+    return stand_in

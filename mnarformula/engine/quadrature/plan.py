@@ -44,6 +44,8 @@ class Plan:
         Unknowns by the places on the line, padded with NaN, where an integrand is not smooth.
     multimodal : ndarray of bool
         Whether it must have nodes, because a sampler could not move between its modes.
+    may_sample : bool
+        Whether unknowns that are hard to integrate may be sampled instead.
     """
 
     mode: np.ndarray
@@ -52,6 +54,7 @@ class Plan:
     points: np.ndarray
     kinks: np.ndarray
     multimodal: np.ndarray
+    may_sample: bool = True
 
     def axis_sizes(self) -> tuple[np.ndarray, np.ndarray]:
         """Give each axis's number of nodes, and whether they are scattered."""

@@ -196,7 +196,7 @@ class Rule:
 
     def can_be_sampled(self, placement: Placement) -> bool:
         """Say whether any member could be sampled instead."""
-        return bool(
+        return self.plan.may_sample and bool(
             (~placement.levels & np.isnan(placement.largest) & ~self.plan.multimodal)[self.members].any()
         )
 

@@ -1,6 +1,7 @@
 """From a spec to checked draws: find the modes, try importance sampling, and turn to NUTS if need be."""
 
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 from threading import Event
 
@@ -12,8 +13,9 @@ from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.likelihood.merging import multiplicities
 from mnarformula.engine.posterior import Posterior, Settings
 from mnarformula.engine.quadrature.error_check import CHECK_POINTS, ROUGH_AIM, Rules, TooCoarse, calibrate
-from mnarformula.engine.quadrature.plan import FEW_PARAMETERS, plan_for_sampling
+from mnarformula.engine.quadrature.plan import FEW_PARAMETERS, plan_for_sampling, plan_given
 from mnarformula.engine.sampling import mode_weights
+from mnarformula.engine.sampling.design_based import rescaled
 from mnarformula.engine.sampling.diagnostics import Draws
 from mnarformula.engine.sampling.importance import by_importance
 from mnarformula.engine.sampling.laplace import Mode, settled, typical_draws
@@ -31,7 +33,12 @@ def posterior_target(
     factors: Factors, integrate: bool, near: np.ndarray | None = None, multimodal: np.ndarray | bool = False
 ) -> Target:
     """Build the log posterior, with its first nodes placed at the parameters `near`."""
-    plan, coordinates = plan_for_sampling(factors, integrate, multimodal), Coordinates(factors.spec)
+    if factors.spec.survey is None:
+        plan = plan_for_sampling(factors, integrate, multimodal)
+    else:
+        # A weight is a power of a person's integral, which the integral of a power is not.
+        plan = replace(plan_given(factors, np.zeros(factors.unknowns.size, bool)), may_sample=False)
+    coordinates = Coordinates(factors.spec)
     start = np.zeros(coordinates.free.size) if near is None else coordinates.of(near)
     return Target(factors, plan, multiplicities(factors, plan), start, coordinates)
 
@@ -56,7 +63,25 @@ def sample(
         work.stage("Searching for modes")
         rng = np.random.default_rng(seed)
         rules, modes = find_modes(target, rng, work, None if near is None else near.modes[1:])
-        return _posterior(*_draw(rules, modes, settings, rng, work), settings, seed)
+        if spec.survey is None:
+            return _posterior(*_draw(rules, modes, settings, rng, work), settings, seed)
+        draws = _draw_weighted(rules, modes, settings, rng, work)
+        posterior = _posterior(draws, modes, settings, seed)
+        return (
+            rescaled(posterior, draws.target, draws.chains.flat, modes, work)
+            if settings.rescale
+            else posterior
+        )
+
+
+def _draw_weighted(
+    rules: Rules, modes: list[Mode], settings: Settings, rng: np.random.Generator, work: Work
+) -> Draws:
+    """Sample the posterior in which each person's likelihood is raised to their survey weight."""
+    target = rules.target
+    few = target.size <= FEW_PARAMETERS and settings.method == "auto"
+    draws = by_importance(target, modes, settings, rng, work) if few else None
+    return draws or by_nuts(target, modes, settings, rng, work)
 
 
 def _draw(
