@@ -39,7 +39,7 @@ from mnarformula.results.simulate import simulate
 from mnarformula.spec import updates
 from mnarformula.spec.arguments import define
 from mnarformula.spec.build import Built, Inherited, build
-from mnarformula.spec.definition import Definition, Impute, Missingness, PatternMixture
+from mnarformula.spec.definition import Definition, Design, Impute, Missingness, PatternMixture
 from mnarformula.spec.survey import refuse_design
 from mnarformula.spec.types import Spec
 from mnarformula.spec.unrelated import contradictions
@@ -89,6 +89,8 @@ class Model:
         From a covariate to ``"carry"`` (its previous value) or ``"shift"`` (that plus the mean change).
     extra_data : DataFrame, optional
         Another study's rows, which inform the model of interest alone.
+    design : Design, optional
+        A survey's weights, strata and PSUs. Estimates are then weighted, and intervals design-based.
 
     Raises
     ------
@@ -128,6 +130,7 @@ class Model:
         varying: str | Sequence[str] | None = None,
         fill: Mapping[str, str] | None = None,
         extra_data: Any = None,
+        design: Design | None = None,
     ) -> None:
         arguments = dict(locals())
         del arguments["self"]

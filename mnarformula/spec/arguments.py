@@ -14,6 +14,7 @@ from mnarformula.errors import MnarError
 from mnarformula.inputs import is_finite
 from mnarformula.spec.definition import (
     Definition,
+    Design,
     ElicitedPrior,
     GivenPrior,
     Impute,
@@ -179,6 +180,17 @@ def _auxiliary(value: Any, name: str) -> tuple[str | Impute, ...]:
     return tuple(str(entry) if isinstance(entry, str) else _impute(entry, name)[0] for entry in entries)
 
 
+def _design(value: Any, name: str) -> Design | None:
+    if value is None:
+        return None
+    if not isinstance(value, Design):
+        raise _wrong(name, 'a Design, such as Design("weight", strata="stratum", psu="cluster")', value)
+    for field, column in vars(value).items():
+        if not isinstance(column, str) and (column is not None or field == "weights"):
+            raise _wrong(f"Design.{field}", "the name of a column", column)
+    return value
+
+
 def _bounds(value: Any) -> tuple[float, float] | None:
     if value is None:
         return None
@@ -248,4 +260,5 @@ _READERS: dict[str, Any] = {
     "varying": lambda value, name: tuple(_text(column, name) for column in _listed(value)),
     "fill": lambda value, name: dict(_mapping(value, name)),
     "extra_data": _optional_frame,
+    "design": _design,
 }
