@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import IntervalTransform, LogOddsTransform, LogTransform
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
@@ -50,7 +49,8 @@ def _graph(name: str, keys: tuple[str, ...]) -> tuple[dict[str, Any], Any, tuple
     with _lock:
         inputs = {key: pt.dscalar(key) for key in keys}
         variable, value = getattr(pm, name).dist(**inputs), pt.dscalar()
-        transform = _default_transform(variable.owner.op, variable)
+        model = pm.Model(model=None)  # apart from any model that the user has open
+        transform = model.rvs_to_transforms[model.register_rv(variable, "prior")]
         bounds: tuple[Any, Any] = (None, None)
         if name == "LogitNormal":
             bounds = (0.0, 1.0)
