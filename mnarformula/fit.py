@@ -22,8 +22,8 @@ from mnarformula.results import diagnosis, holdout, predictive, predictive_check
 from mnarformula.results import loo as criteria
 from mnarformula.results import predict as predictions
 from mnarformula.results.alternatives import Alternative, find_alternatives
-from mnarformula.results.datatree import likelihood_group, posterior_tree
 from mnarformula.results.group_effects import effect_draws
+from mnarformula.results.idata import inference_data, with_unknowns
 from mnarformula.results.impute import completed_data, imputation_table, imputed_against_observed
 from mnarformula.results.latent_draws import draw_count, joined, spread, thinned
 from mnarformula.results.pattern_mixture import completed_states
@@ -117,15 +117,28 @@ class Fit(FitViews):
 
     @cached_property
     def idata(self) -> xr.DataTree:
-        """The free parameters by label, the sampler's statistics and the observed responses, for ArviZ.
+        """The fit as ArviZ reads it, with a factor's levels as a dim.
 
-        Its ``log_likelihood`` is the one that `loo` uses, by person. It is computed when it is first read.
-        Under a design there is none, since ArviZ would ignore the weights.
+        Its prior, likelihood and replicates are computed when they are first read.
         """
-        tree = posterior_tree(self.model.spec, self.posterior)
-        if self.model.spec.survey is None:
-            tree["log_likelihood"] = likelihood_group(self.model.spec, self.posterior)
-        return tree
+        return inference_data(self.model.built, self.posterior)
+
+    def to_idata(
+        self, group_effects: bool = False, imputed: bool | str | Sequence[str] = False
+    ) -> xr.DataTree:
+        """Give `idata` with more in its posterior. If that would be very large, the draws are thinned.
+
+        Parameters
+        ----------
+        group_effects : bool
+            Whether to add the group effects, such as ``1|id`` along ``id__factor_dim``.
+        imputed : bool, str or list of str
+            Whether to add each variable's missing values, as ``<name>_unobserved``; or which variables'. They
+            are on the raw scale, by row. A factor's are positions in its attribute ``levels``.
+        """
+        columns = imputed if isinstance(imputed, str | Sequence) else flag(imputed, "imputed")
+        effects = flag(group_effects, "group_effects")
+        return with_unknowns(self.idata, self.model.built, self.posterior, effects, columns)
 
     def estimate(self, quantities: Quantities) -> pd.DataFrame:
         """Summarise some quantities, one row each.

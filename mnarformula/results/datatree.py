@@ -1,24 +1,44 @@
 """Draws in ArviZ's layout."""
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
-from mnarformula.engine.conditional.pointwise import log_likelihood
-from mnarformula.engine.likelihood.factors import Factors
 from mnarformula.engine.posterior import Posterior
-from mnarformula.errors import MnarError
-from mnarformula.limits import MAX_DRAWN_CELLS
 from mnarformula.results.evaluate import own_rows
-from mnarformula.results.loo import own_people
 from mnarformula.spec.types import Spec
 
 DRAWS = ("chain", "draw")
+
+
+class LabelledTree(xr.DataTree):
+    """A DataTree in which a label of `Fit.summary`, such as ``edu[degree]``, picks that level of ``edu``."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: str) -> Any:
+        """Look up a group, a variable or a label."""
+        try:
+            return super().__getitem__(key)
+        except KeyError:
+            if (found := self._level(key)) is None:
+                raise
+            return found
+
+    def __contains__(self, key: object) -> bool:
+        """Say whether `key` is a group, a variable or a label."""
+        return super().__contains__(key) or self._level(str(key)) is not None
+
+    def _level(self, label: str) -> xr.DataArray | None:
+        for name, array in self.data_vars.items():
+            if array.ndim == 3 and label.startswith(f"{name}[") and label.endswith("]"):
+                dim, level = array.dims[2], label[len(str(name)) + 1 : -1].replace("\N{DIVISION SLASH}", "/")
+                if level in array.indexes.get(dim, ()):
+                    return array.sel({dim: level}, drop=True).rename(label)
+        return None
 
 
 def tree_names(labels: Iterable[str], taken: Iterable[str] = DRAWS) -> list[str]:
@@ -40,52 +60,68 @@ def dataset(variables: Mapping[str, tuple[tuple[str, ...], Any]], **coords: Any)
     return group.assign_coords(numbers | {name: each for name, each in coords.items() if name in group.sizes})
 
 
+def split_labels(labels: Sequence[str], endings: Sequence[str]) -> dict[str, dict[str | None, int]]:
+    """Gather labels such as ``edu[degree]`` into variables, each with its levels' places among the labels.
+
+    Names and levels can both hold brackets, so each of `endings` says how a label's name ends. A label with no
+    level has the level None.
+    """
+    variables: dict[str, dict[str | None, int]] = {}
+    for place, (label, ending) in enumerate(zip(labels, endings, strict=True)):
+        start, found, rest = label.partition(ending + "[")
+        if found and rest.endswith("]") and start + ending not in labels:
+            variables.setdefault(start + ending, {})[rest[:-1]] = place
+        else:
+            variables[label] = {None: place}
+    return variables
+
+
+def parameter_variables(
+    spec: Spec, columns: Callable[[Any], Any]
+) -> tuple[dict[str, tuple[tuple[str, ...], Any]], dict[str, list]]:
+    """Give the variables and coordinates of the free parameters, with a term's levels as a dim, as in Bambi.
+
+    `columns` gives the chains by draws of one place in `Spec.parameters`, or of an array of places.
+    """
+    free = np.flatnonzero([not parameter.fixed for parameter in spec.parameters])
+    parameters = [spec.parameters[place] for place in free]
+    endings = [
+        f"{each.term}_sigma" if each.label.startswith(f"{each.term}_sigma[") else each.term
+        for each in parameters
+    ]
+    by_name = split_labels([each.label for each in parameters], endings)
+    names = tree_names(by_name)
+    dims = tree_names((f"{name}_dim" for name in names), [*DRAWS, *names])
+    variables: dict[str, tuple[tuple[str, ...], Any]] = {}
+    coords = {}
+    for name, dim, members in zip(names, dims, by_name.values(), strict=True):
+        places = free[list(members.values())]
+        if None in members:
+            variables[name] = (DRAWS, columns(int(places[0])))
+        else:
+            variables[name], coords[dim] = ((*DRAWS, dim), columns(places)), list(members)
+    return variables, coords
+
+
 def parameter_group(spec: Spec, values: np.ndarray) -> xr.Dataset:
-    """Give each free parameter's chains by draws under its label."""
-    free = [place for place, parameter in enumerate(spec.parameters) if not parameter.fixed]
-    names = tree_names(spec.parameters[place].label for place in free)
-    return dataset(
-        {name: (DRAWS, values[..., place].copy()) for name, place in zip(names, free, strict=True)}
-    )
+    """Lay out chains by draws by `Spec.parameters`."""
+    variables, coords = parameter_variables(spec, partial(np.take, values, axis=-1))
+    return dataset(variables, **coords)
 
 
-def posterior_tree(spec: Spec, posterior: Posterior) -> xr.DataTree:
+def observed_rows(spec: Spec) -> np.ndarray:
+    """Find the user's own rows on which the response was seen."""
+    rows = own_rows(spec, spec.interest)
+    return rows[~np.isnan(spec.panel.variables[spec.interest.response].by_row[rows])]
+
+
+def posterior_tree(spec: Spec, posterior: Posterior) -> LabelledTree:
     """Lay out the posterior, the sampler's statistics and the observed responses."""
-    response = spec.panel.variables[spec.interest.response].by_row[own_rows(spec, spec.interest)]
+    response = spec.panel.variables[spec.interest.response].by_row[observed_rows(spec)]
     (name,) = tree_names([spec.interest.response], [*DRAWS, "observation"])
     groups = {
         "posterior": parameter_group(spec, posterior.values),
         "sample_stats": dataset({key: (DRAWS, np.array(each)) for key, each in posterior.stats.items()}),
-        "observed_data": dataset({name: (("observation",), response[~np.isnan(response)])}),
+        "observed_data": dataset({name: (("observation",), response)}),
     }
-    return xr.DataTree.from_dict(groups)
-
-
-def likelihood_group(spec: Spec, posterior: Posterior) -> xr.Dataset:
-    """Lay out each person's log likelihood without computing it, which takes about as long as the fit."""
-    # ArviZ cannot smooth the constant 0 of someone with nothing observed.
-    people = np.intersect1d(own_people(spec), Factors(spec).person)
-    values = indexing.LazilyIndexedArray(_Likelihood(spec, posterior, people))
-    return dataset({"joint": ((*DRAWS, "person"), values)}, person=spec.panel.people[people])
-
-
-class _Likelihood(BackendArray):
-    """Chains by draws by people, computed when xarray first reads any of it."""
-
-    def __init__(self, spec: Spec, posterior: Posterior, people: np.ndarray):
-        self._spec, self._posterior, self._people = spec, posterior, people
-        self.shape, self.dtype = (*posterior.values.shape[:2], len(people)), np.dtype(float)
-
-    @cached_property
-    def _values(self) -> np.ndarray:
-        if self.size > MAX_DRAWN_CELLS:
-            raise MnarError(
-                f"The log likelihood has {self.size:,} values, over the limit of {MAX_DRAWN_CELLS:,}. "
-                "Use fit.loo(), which thins the draws."
-            )
-        values = log_likelihood(self._spec, self._posterior, np.arange(len(self._posterior.flat)))
-        return values[:, self._people].reshape(self.shape)
-
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
-        support = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self._values.__getitem__)
+    return LabelledTree.from_dict(groups)

@@ -162,6 +162,10 @@ class Coordinates:
 
     def log_prior(self, parameters: Values) -> Values:
         """Give the log prior density of everything but the covariance blocks, up to a constant."""
+        return sum((total(logp) for _, logp in self.log_prior_terms(parameters)), 0.0)
+
+    def log_prior_terms(self, parameters: Values) -> Iterator[tuple[np.ndarray, Values]]:
+        """Yield the places of some parameters, and each one's term of `log_prior`."""
         centred = parameters + self._shift(parameters, self._prior_is_centred)
         alike = defaultdict(list)
         correlated = {place for places, _, _ in self._correlated for place in places}
@@ -171,19 +175,18 @@ class Coordinates:
                 alike[parameter.prior.name, keys].append(
                     (place, *(value for _, value in parameter.prior.arguments))
                 )
-        logp = 0.0
         for (name, keys), members in alike.items():
             places, *arguments = np.array(members, float).T
-            value = take(centred, places.astype(int))
-            logp = logp + total(log_density(name, dict(zip(keys, arguments, strict=True)), value))
+            places = places.astype(int)
+            yield places, log_density(name, dict(zip(keys, arguments, strict=True)), take(centred, places))
         for places, mean, whitening in self._correlated:
-            logp = logp - 0.5 * total(np.square(matvec(whitening, take(centred, places) - mean)))
+            yield places, -0.5 * np.square(matvec(whitening, take(centred, places) - mean))
         for prior in self.spec.joint_priors:
-            whitening = np.linalg.inv(np.linalg.cholesky(prior.covariance))
-            logp = logp - 0.5 * total(
-                np.square(matvec(whitening, take(parameters, prior.parameters) - prior.mean))
-            )
-        return logp
+            # Fixed members go first, so that the terms of the free ones are conditional on them.
+            order = np.argsort(np.isin(prior.parameters, self.free), kind="stable")
+            places, mean = prior.parameters[order], prior.mean[order]
+            whitening = np.linalg.inv(np.linalg.cholesky(prior.covariance[np.ix_(order, order)]))
+            yield places, -0.5 * np.square(matvec(whitening, take(parameters, places) - mean))
 
 
 def free_part(
