@@ -20,6 +20,7 @@ nav:
       - Incomplete covariates: covariates.md
       - Priors and labels: priors.md
       - Trials with drop-out: trials.md
+      - Extending: extending.md
   - Using a fit:
       - Reading a fit: results.md
       - Diagnostics: diagnostics.md

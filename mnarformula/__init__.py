@@ -4,6 +4,8 @@ from mnarformula.data.recode import recode
 from mnarformula.datasets import simulate_cohort, simulate_trial
 from mnarformula.display.plots.patterns import patterns
 from mnarformula.errors import MnarError, MnarWarning
+from mnarformula.extending import register_family, register_function
+from mnarformula.families.custom import CustomFamily
 from mnarformula.fit import Fit
 from mnarformula.grid import Grid
 from mnarformula.model import Model
@@ -21,6 +23,7 @@ from mnarformula.version import __version__
 __all__ = [
     "Analysis",
     "Contrast",
+    "CustomFamily",
     "Diagnosis",
     "ElicitedPrior",
     "Fit",
@@ -43,6 +46,8 @@ __all__ = [
     "patterns",
     "pool",
     "recode",
+    "register_family",
+    "register_function",
     "simulate_cohort",
     "simulate_trial",
     "study",

@@ -56,6 +56,9 @@ class Family:
         Whether it counts the successes among ``aux["trials"]``.
     logged : bool
         Whether the predictor locates ``log(y)``, although the link is the identity.
+    equivariant : bool
+        Whether the predictor only shifts a real response, scales a positive one, or scales a count's mean,
+        under the identity, log and log link. Means and quantiles then have closed forms.
     pymc_name : str or None
         PyMC's distribution of ``y``, which takes `pymc_arguments`. A subclass does not inherit it. Without
         one, PyMC is given `logp` and `draw`.
@@ -74,6 +77,7 @@ class Family:
     nominal: ClassVar[bool] = False
     has_trials: ClassVar[bool] = False
     logged: ClassVar[bool] = False
+    equivariant: ClassVar[bool] = True
     pymc_name: ClassVar[str | None] = None
 
     @property

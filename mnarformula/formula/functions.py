@@ -1,4 +1,4 @@
-"""Every function that a formula can call. To add one, add it here and nowhere else.
+"""The built-in functions of a formula. To add one, add it here and nowhere else.
 
 A function takes a `Context`, the variable `x`, and then constants, which the formula gives by position or by
 name. `x` arrives as a number unless the function is registered with ``takes="anything"``. It returns an

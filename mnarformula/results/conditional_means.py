@@ -73,13 +73,14 @@ def is_exponential(submodel: SubModel) -> bool:
     family = submodel.family
     curved = [step for step in submodel.transform.steps if not isinstance(step, Affine)]
     if not curved:
-        return family.link.name == "log" or family.logged
+        return (family.link.name == "log" and family.equivariant) or family.logged
     return len(curved) == _logs(submodel) == 1 and is_additive(submodel)
 
 
 def is_additive(submodel: SubModel) -> bool:
     """Whether the response, after any transform, is the predictor plus an error."""
-    return submodel.family.support == "real" and submodel.family.link.name == "identity"
+    family = submodel.family
+    return family.support == "real" and family.link.name == "identity" and family.equivariant
 
 
 def unstable_groups(submodel: SubModel) -> list[GroupEffects]:

@@ -282,5 +282,7 @@ def _is_proportional(submodel: SubModel, level: float | None) -> bool:
     family, transform = submodel.family, submodel.transform
     if is_transformed(submodel):
         return transform.is_log and is_additive(submodel)
-    exponential = transform.is_identity and (family.link.name == "log" or family.logged)
+    exponential = (
+        transform.is_identity and family.equivariant and (family.link.name == "log" or family.logged)
+    )
     return exponential and (level is None or family.support == "positive")

@@ -156,7 +156,7 @@ def _moved_responses(view: Rows, offsets: list[np.ndarray], rng: np.random.Gener
     family, eta, aux = submodel.family, view.eta(submodel), view.aux(submodel)
     moved = [own + offset for own, offset in zip(eta, offsets, strict=True)]
     line = submodel.to_line(view.response(submodel))
-    if family.support == "real" or family.logged:
+    if (family.support == "real" and family.equivariant) or family.logged:
         return submodel.to_raw(line + family.anchor(moved, aux)[0] - family.anchor(eta, aux)[0])
     # Its rank among further draws is uniform, so the moved draw of that rank has the right distribution.
     rank, ties = np.zeros((2, *view.shape), int)

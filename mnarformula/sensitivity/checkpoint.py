@@ -18,6 +18,7 @@ from mnarformula.files import as_path, written_atomically
 from mnarformula.inputs import seed_number
 from mnarformula.sensitivity.packing import pack, unpack
 from mnarformula.sensitivity.task import Outcome, Task
+from mnarformula.spec.extensions import fingerprints
 from mnarformula.spec.types import Spec
 from mnarformula.version import __version__
 
@@ -50,6 +51,7 @@ def model_digest(spec: Spec) -> str:
     parts: list[Any] = [
         (parameter.label, parameter.prior, parameter.centred) for parameter in spec.parameters
     ]
+    parts += [values for by_name in fingerprints(spec).values() for values in by_name.values()]
     for prior in spec.joint_priors:
         parts += [prior.parameters, prior.mean, prior.covariance]
     for part in spec.submodels:

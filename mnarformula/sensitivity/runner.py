@@ -17,6 +17,7 @@ from mnarformula.engine.threads import serial_blas, usable_cores
 from mnarformula.errors import MnarError
 from mnarformula.sensitivity.checkpoint import Checkpoint
 from mnarformula.sensitivity.task import Outcome, Task, run_task
+from mnarformula.spec.extensions import Registry
 
 
 @contextmanager
@@ -45,7 +46,7 @@ class _Call:
         return run_task(*self.arguments, self.stop)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _SentCall, (cloudpickle.dumps(self.arguments),)
+        return _SentCall, (cloudpickle.dumps((Registry(), self.arguments)),)
 
 
 class _SentCall:
@@ -55,7 +56,8 @@ class _SentCall:
         self.payload = payload
 
     def __call__(self) -> Outcome:
-        arguments = cloudpickle.loads(self.payload)
+        registry, arguments = cloudpickle.loads(self.payload)
+        registry.install()
         with serial_blas():
             return run_task(*arguments)
 

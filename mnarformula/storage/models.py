@@ -12,6 +12,7 @@ from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
 from mnarformula.model import Model
 from mnarformula.spec.definition import Definition
+from mnarformula.spec.extensions import fingerprints, require_registered, require_unchanged
 from mnarformula.spec.types import Spec
 from mnarformula.storage.frames import frame_from, frame_record
 from mnarformula.wording import listing
@@ -47,7 +48,11 @@ def model_record(model: Model) -> dict[str, Any]:
         "covariate_models": model.built.covariate_models,
         "resolved": model.built.resolved,
     }
-    return {"arguments": arguments, "rows": len(model.spec.panel.person)}
+    return {
+        "arguments": arguments,
+        "rows": len(model.spec.panel.person),
+        "registered": fingerprints(model.spec),
+    }
 
 
 def definition_from(arguments: dict[str, Any]) -> Definition:
@@ -71,7 +76,10 @@ def definition_from(arguments: dict[str, Any]) -> Definition:
 def model_from(record: dict[str, Any]) -> Model:
     """Rebuild a model, and refuse if this version reads its formulas or data differently."""
     definition = definition_from(record["arguments"])
+    registered = record.get("registered", {})
+    require_registered(registered)
     model = Model.from_definition(definition)
+    require_unchanged(registered, model.spec)
     changed = sorted(model.spec.position.keys() ^ definition.resolved.labels)
     if changed or len(model.spec.panel.person) != record["rows"]:
         raise MnarError(

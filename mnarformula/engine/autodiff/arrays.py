@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from mnarformula.engine.autodiff import kernel as k
+from mnarformula.engine.autodiff import kernel
 from mnarformula.engine.autodiff.trace import Vector, length, tape_of
 from mnarformula.formula.refs import Values
 
@@ -42,7 +42,7 @@ def assemble(size: int, parts: Sequence[tuple[np.ndarray | slice, Values, np.nda
             source, index = source[index], np.arange(index.size)
         reads.append(tape.in_workspace(source))
         addresses[where] = reads[-1].address + index
-    return tape.record(k.GATHER, size, index=addresses, reads=reads)
+    return tape.record(kernel.GATHER, size, index=addresses, reads=reads)
 
 
 def add_at(values: Values, index: np.ndarray, size: int) -> Values:
@@ -52,7 +52,7 @@ def add_at(values: Values, index: np.ndarray, size: int) -> Values:
         return np.bincount(index, values, size)
     if size == index.size and (index == np.arange(size)).all():
         return values
-    return values.tape.record(k.SCATTER, size, values, index=index, count=index.size)
+    return values.tape.record(kernel.SCATTER, size, values, index=index, count=index.size)
 
 
 def add_runs(size: int, parts: Sequence[tuple[Vector, np.ndarray, np.ndarray, np.ndarray]]) -> Vector:
@@ -61,7 +61,7 @@ def add_runs(size: int, parts: Sequence[tuple[Vector, np.ndarray, np.ndarray, np
     reads = [tape.in_workspace(part[0]) for part in parts]
     origins = [source.address + part[2] for source, part in zip(reads, parts, strict=True)]
     index = np.concatenate([*(part[1] for part in parts), *origins, *(part[3] for part in parts)])
-    return tape.record(k.RUNS, size, index=index, count=index.size // 3, reads=reads)
+    return tape.record(kernel.RUNS, size, index=index, count=index.size // 3, reads=reads)
 
 
 def join(vectors: Sequence[Values]) -> Values:
@@ -85,7 +85,7 @@ def total(values: Values) -> Values:
     """Sum all elements."""
     if not isinstance(values, Vector):
         return float(np.sum(values))
-    return values if values.size == 1 else values.tape.record(k.SUM, 1, values, count=values.size)
+    return values if values.size == 1 else values.tape.record(kernel.SUM, 1, values, count=values.size)
 
 
 def matvec(matrix: np.ndarray, vector: Values) -> Values:
@@ -96,7 +96,7 @@ def matvec(matrix: np.ndarray, vector: Values) -> Values:
         columns, rows = np.nonzero(matrix.T)
         return add_at(take(vector, columns) * matrix[rows, columns], rows, len(matrix))
     return vector.tape.record(
-        k.MATVEC, len(matrix), vector, vector.tape.constant(matrix.T), count=vector.size
+        kernel.MATVEC, len(matrix), vector, vector.tape.constant(matrix.T), count=vector.size
     )
 
 
@@ -104,7 +104,7 @@ def logsumexp(values: Vector, lengths: np.ndarray) -> Vector:
     """Give the log of the sum of the exponentials in each of consecutive segments."""
     scratch = values.tape.reserve(values.size + lengths.size)
     ends = np.concatenate([[0], np.cumsum(lengths)])
-    return values.tape.record(k.LOGSUMEXP, lengths.size, values, scratch, ends, values.size)
+    return values.tape.record(kernel.LOGSUMEXP, lengths.size, values, scratch, ends, values.size)
 
 
 def log_dots(values: Vector, lengths: np.ndarray, one: np.ndarray, other: np.ndarray) -> Vector:
@@ -113,7 +113,7 @@ def log_dots(values: Vector, lengths: np.ndarray, one: np.ndarray, other: np.nda
     index = np.concatenate([one, other, [lengths.size, 0], np.cumsum(lengths)])
     # The count serves only to estimate the cost; a product takes a quarter of the time of most elements.
     cost = values.size + one.size + int(lengths[one].sum()) // 4
-    return values.tape.record(k.LOG_DOTS, one.size, values, scratch, index, cost)
+    return values.tape.record(kernel.LOG_DOTS, one.size, values, scratch, index, cost)
 
 
 def ramps(lengths: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from mnarformula.engine.autodiff import kernel as k
+from mnarformula.engine.autodiff import kernel
 from mnarformula.formula.refs import Values
 
 
@@ -29,6 +29,8 @@ class Vector(NDArrayOperatorsMixin):
         raise TypeError("A traced vector has no value to branch on.")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Values, out: Any = None) -> Values:
+        if method != "__call__" or ufunc.__name__ not in _UFUNCS:
+            raise TypeError(f"{ufunc.__name__} cannot be traced")
         # `x += y` passes `out`; a new vector is returned all the same.
         return _UFUNCS[ufunc.__name__](*inputs)
 
@@ -91,7 +93,11 @@ class Tape:
     def in_workspace(self, values: Values) -> Vector:
         """Copy values into the workspace, unless they are there already."""
         vector = values if isinstance(values, Vector) else self.constant(values)
-        return vector if vector.address >= 0 else self.record(k.SHIFT, vector.size, vector, self.constant(0))
+        return (
+            vector
+            if vector.address >= 0
+            else self.record(kernel.SHIFT, vector.size, vector, self.constant(0))
+        )
 
     def keep(self, values: Values) -> Vector:
         """Make sure that values are computed and can be read, even if the sum does not need them."""
@@ -133,13 +139,15 @@ def _commutative(by_vector: int, by_number: int, neutral: float) -> Callable[[Va
 def _binary(code: int, a: Values, b: Values) -> Vector:
     tape = a.tape if isinstance(a, Vector) else b.tape
     a, b = (value if isinstance(value, Vector) else tape.constant(value) for value in (a, b))
-    if code not in (k.SHIFT, k.SCALE) and a.size != b.size:
+    if code not in (kernel.SHIFT, kernel.SCALE) and a.size != b.size:
         raise ValueError(f"Vectors of lengths {a.size} and {b.size} do not broadcast.")
     return tape.record(code, a.size, a, b)
 
 
 def _subtract(a: Values, b: Values) -> Vector:
-    return _binary(k.SUBTRACT, a, b) if length(a) == length(b) and isinstance(b, Vector) else a + b * -1.0
+    return (
+        _binary(kernel.SUBTRACT, a, b) if length(a) == length(b) and isinstance(b, Vector) else a + b * -1.0
+    )
 
 
 def _power(base: Values, exponent: Values) -> Values:
@@ -162,7 +170,7 @@ def _where(condition: Values, a: Values, b: Values) -> Values:
         if not isinstance(values, Vector) and (not isinstance(mask, Vector) or not np.any(values)):
             return 0.0 if isinstance(mask, Vector) else np.where(mask, values, 0.0)
         values, mask = (x if length(x) == size else x + np.zeros(size) for x in (values, mask))
-        return _binary(k.MASK, values, mask)
+        return _binary(kernel.MASK, values, mask)
 
     return masked(a, condition) + masked(b, 1.0 - condition)
 
@@ -170,13 +178,18 @@ def _where(condition: Values, a: Values, b: Values) -> Values:
 def _maximum(a: Values, b: Values) -> Values:
     a, b = (a, b) if isinstance(a, Vector) else (b, a)
     if not isinstance(b, Vector) and length(b) == 1 and b == 0:
-        return _unary(k.POSITIVE_PART)(a)
+        return _unary(kernel.POSITIVE_PART)(a)
     return _where(b > a, b, a)
 
 
 def _logaddexp(a: Values, b: Values) -> Values:
     gap = a - b
-    return _maximum(a, b) - _unary(k.LOG_EXPIT)(np.abs(gap))
+    return _maximum(a, b) - _unary(kernel.LOG_EXPIT)(np.abs(gap))
+
+
+def _arcsinh(a: Values) -> Values:
+    side = 2 * (a > 0) - 1  # np.sign would lose the slope at 0
+    return side * np.log(side * a + np.sqrt(np.square(a) + 1))
 
 
 def _differs(a: Values, b: Values) -> Values:
@@ -184,25 +197,31 @@ def _differs(a: Values, b: Values) -> Values:
 
 
 _UFUNCS: dict[str, Callable[..., Values]] = {
-    "add": _commutative(k.ADD, k.SHIFT, 0.0),
-    "multiply": _commutative(k.MULTIPLY, k.SCALE, 1.0),
+    "add": _commutative(kernel.ADD, kernel.SHIFT, 0.0),
+    "multiply": _commutative(kernel.MULTIPLY, kernel.SCALE, 1.0),
     "subtract": _subtract,
     "divide": lambda a, b: a * (np.reciprocal(b) if isinstance(b, Vector) else 1 / b),
     "power": _power,
     "negative": lambda a: a * -1.0,
     "positive": lambda a: a,
-    "exp": _unary(k.EXP),
-    "log": _unary(k.LOG),
-    "log1p": _unary(k.LOG1P),
-    "expm1": _unary(k.EXPM1),
-    "square": _unary(k.SQUARE),
-    "sqrt": _unary(k.SQRT),
-    "reciprocal": _unary(k.RECIPROCAL),
-    "log_expit": _unary(k.LOG_EXPIT),
-    "log_ndtr": _unary(k.LOG_NDTR),
-    "gammaln": _unary(k.GAMMALN),
-    "expit": lambda a: np.exp(_unary(k.LOG_EXPIT)(a)),
-    "tanh": lambda a: 2 * np.exp(_unary(k.LOG_EXPIT)(2 * a)) - 1,
+    "exp": _unary(kernel.EXP),
+    "log": _unary(kernel.LOG),
+    "log1p": _unary(kernel.LOG1P),
+    "expm1": _unary(kernel.EXPM1),
+    "square": _unary(kernel.SQUARE),
+    "sqrt": _unary(kernel.SQRT),
+    "reciprocal": _unary(kernel.RECIPROCAL),
+    "log_expit": _unary(kernel.LOG_EXPIT),
+    "log_ndtr": _unary(kernel.LOG_NDTR),
+    "gammaln": _unary(kernel.GAMMALN),
+    "expit": lambda a: np.exp(_unary(kernel.LOG_EXPIT)(a)),
+    "tanh": lambda a: 2 * np.exp(_unary(kernel.LOG_EXPIT)(2 * a)) - 1,
+    "sinh": lambda a: 0.5 * (np.expm1(a) - np.expm1(-a)),
+    "cosh": lambda a: 0.5 * (np.exp(a) + np.exp(-a)),
+    "arcsinh": _arcsinh,
+    "log2": lambda a: np.log(a) / np.log(2),
+    "log10": lambda a: np.log(a) / np.log(10),
+    "ndtr": lambda a: np.exp(_unary(kernel.LOG_NDTR)(a)),
     "sign": lambda a: (a > 0) - (a < 0),
     "absolute": lambda a: a * np.sign(a),
     "cbrt": lambda a: np.sign(a) * np.abs(a) ** (1 / 3),
@@ -211,8 +230,8 @@ _UFUNCS: dict[str, Callable[..., Values]] = {
         -_maximum(-a, 0.0) if length(b) == 1 and np.isscalar(b) and b == 0 else _where(a > b, b, a)
     ),
     "logaddexp": _logaddexp,
-    "greater": lambda a, b: _unary(k.STEP)(a - b),
-    "less": lambda a, b: _unary(k.STEP)(b - a),
+    "greater": lambda a, b: _unary(kernel.STEP)(a - b),
+    "less": lambda a, b: _unary(kernel.STEP)(b - a),
     "greater_equal": lambda a, b: 1.0 - np.less(a, b),
     "less_equal": lambda a, b: 1.0 - np.greater(a, b),
     "not_equal": _differs,

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from mnarformula.formula.parser.tree import Call, Chain, Literal, Name, Node, Pr
 from mnarformula.wording import suggestion
 
 
-@cache
 def _signature(function: str) -> inspect.Signature:
     _context, *parameters = inspect.signature(FUNCTIONS[function].build).parameters.values()
     return inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])
@@ -29,7 +27,7 @@ def split_call(call: Call, source: Source) -> tuple[Node | None, list[Any], dict
             f"{call.function[:40]!r} is not a function that a formula can call."
             f"{suggestion(call.function.rpartition('.')[2], listed)} "
             f"The functions are {', '.join(listed)}. "
-            "Compute anything else as a column.",
+            "Compute anything else as a column, or add it with register_function.",
         )
     signature = _signature(call.function)
     try:
