@@ -1,4 +1,4 @@
-"""Distributions that follow a covariate's shape: censored at its ends, skewed, or with other tails than normal."""
+"""Distributions that follow a covariate's shape: censored or heaped at an end, skewed, or with other tails."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -12,6 +12,7 @@ from mnarformula.formula.refs import Values
 
 _LOG_ROOT_TAU = 0.5 * float(np.log(2 * np.pi))
 _MEAN_NODES = 20
+_IMPOSSIBLE = -1e30  # finite, so that 0 times it is 0
 
 
 @dataclass(frozen=True)
@@ -121,4 +122,51 @@ class SinhArcsinh(CensoredGaussian):
         }
 
 
-FLEXIBLE = (CensoredGaussian, SinhArcsinh)
+class TwoPart(SinhArcsinh):
+    """A heap at the lower limit, whose log odds are the second predictor, and sinh-arcsinh values otherwise.
+
+    For a missing value the heap's chance is spread just below the limit, where `Range.clip` censors it.
+    """
+
+    name = "two_part"
+    latex = r"\operatorname{TwoPart}(<mu>, \pi, <sigma>, <skew>, <tailweight>)"
+
+    def in_heap(self, w: Values) -> Values:
+        """Give 1 for a value in the heap, and otherwise 0."""
+        return (self._side(w) > 0) * 1.0
+
+    def logp(self, w: Values, eta: Eta, aux: Aux) -> Values:
+        """Give the log density, or at a limit the log probability."""
+        depth = (self.limits[0] - w) * (1 / aux["sigma"])
+        half_normal = -0.5 * np.square(depth) - (np.log(aux["sigma"]) + _LOG_ROOT_TAU - np.log(2))
+        heap = (1 - self.in_heap(w)) * np.where(depth > 0, half_normal, _IMPOSSIBLE)
+        return np.logaddexp(heap + eta[1], super().logp(w, eta, aux)) + special.log_expit(-eta[1])
+
+    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+        """Let the heap inform only its own predictor."""
+        heap = self.in_heap(w)
+        if aux.get("level") == 2:
+            return 4 * heap - 2, 0.2
+        return w, (1.001 - heap) / np.square(aux["sigma"])
+
+    def draw(self, rng: np.random.Generator, eta: Eta, aux: Aux) -> np.ndarray:
+        """Draw values before censoring."""
+        values = super().draw(rng, eta, aux)
+        return np.where(rng.random(values.shape) < special.expit(eta[1]), self.limits[0], values)
+
+    def mean(self, eta: Eta, aux: Aux) -> np.ndarray:
+        """Give the mean, with the heap at its limit."""
+        return self.limits[0] + special.expit(-eta[1]) * (super().mean(eta, aux) - self.limits[0])
+
+    def median(self, eta: Eta, aux: Aux) -> np.ndarray:
+        """Give the median, with the heap at its limit."""
+        share = 1 - 0.5 / special.expit(-eta[1])
+        value = eta[0] + aux["sigma"] * self._from_normal(special.ndtri(np.maximum(share, 1e-9)), aux)
+        return np.where(share > 0, np.maximum(value, self.limits[0]), self.limits[0])
+
+    def auxiliary_defaults(self, w: np.ndarray) -> dict[str, Default]:
+        """Scale the priors to the values outside the heap."""
+        return super().auxiliary_defaults(w[self.in_heap(w) == 0])
+
+
+FLEXIBLE = (CensoredGaussian, SinhArcsinh, TwoPart)

@@ -8,6 +8,8 @@ import numpy as np
 
 from mnarformula.errors import MnarError
 from mnarformula.families.discrete import threshold_starts
+from mnarformula.families.flexible import TwoPart
+from mnarformula.families.lookup import get_family
 from mnarformula.formula.aliases import Aliases
 from mnarformula.formula.terms import Design, GroupTerm, Term, level_label
 from mnarformula.limits import MAX_PARAMETERS
@@ -139,6 +141,12 @@ class Assembler:
     def _scales(self, draft: Draft, y: np.ndarray) -> dict[str | None, Scale]:
         """Scale each predictor of the mean, under its level of the response or under None."""
         family, offset = draft.family, self._mean_offset(draft.design, draft.rows)
+        if isinstance(family, TwoPart):
+            heap, grouped = family.in_heap(y), bool(draft.design.groups)
+            return {
+                None: response_scale(family, y[heap == 0], offset, False, grouped),
+                "heap": response_scale(get_family("bernoulli"), heap, offset, False, grouped),
+            }
         beyond_first = (y > 0) * 1.0 if family.support == "levels" else y
         scale = response_scale(
             family, beyond_first, offset, draft.role == "interest", bool(draft.design.groups)

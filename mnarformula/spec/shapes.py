@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, stats
 
-from mnarformula.families.flexible import CensoredGaussian, SinhArcsinh
+from mnarformula.families.flexible import CensoredGaussian, SinhArcsinh, TwoPart
 from mnarformula.families.links import LINKS
 from mnarformula.formula.parser.tree import exact_number
 from mnarformula.formula.response import Transform
@@ -34,15 +34,15 @@ _PRICE, _PRICE_PER_ROW = 2.5, 0.002
 # In SDs, how far beyond the observed values a scale may end. A tail that only thins out fits none of these.
 _MARGINS = (0.003, 0.01, 0.03, 0.1, 0.3)
 # For the distances from a heap: where their scale turns logarithmic, in medians.
-_TURNS = (0.1, 0.3, 1.0, 3.0, 10.0)
+_TURNS = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 # In SDs from the mean: a normal model would cross a bound that is this near, and never one that is this far.
 _NEAR, _FAR = 3.0, 6.0
 # In observed ranges beyond the observed values. It stops a long tail from giving wild imputations.
 _FARTHEST = 4.0
 # Shares and percentages stay below these, if a tenth of the values come at least this close.
 _CEILINGS, _CLOSE_TO_CEILING = (1.0, 100.0), 0.4
-# Heaps that hold this share of the values always get normal errors.
-_LARGE_HEAP = 1 / 3
+# A heap that holds this share of the values may be more than the censored tail of the rest.
+_LARGE_HEAP = 0.15
 # In standard errors, the dip that shows two humps: among the values, and among their residuals.
 _CLEAR_DIP, _RESIDUAL_DIP = 2.5, 1.5
 
@@ -118,6 +118,11 @@ def choose_shape(
     if not any(censored) and _has_humps(sample, ends.step, regression):
         # No scale makes two humps normal, but an ordinal regression on narrow classes can take any shape.
         return CovariateModel("cumulative", text, values=representative_values(seen))
+    heap_sizes = [np.count_nonzero(ends.side(seen) == side) for side in (-1, 1)]
+    if max(heap_sizes) > _LARGE_HEAP * seen.size and seen.size - sum(heap_sizes) >= ENOUGH_TO_TELL:
+        scale = _two_part_scale(text, seen, ends, int(np.argmax(heap_sizes)))
+        held = _range(seen, ends, scale, floor, bounds, normal=False, logged=False)
+        return CovariateModel(TwoPart.name, scale.left, range=held)
     price = max(_PRICE, _PRICE_PER_ROW * sample.size)
 
     def best_of(scales: Sequence[_Scale]) -> _Fitted:
@@ -135,11 +140,7 @@ def choose_shape(
     if regression.degrees_of_freedom > 1 and regression.residuals(sample[:, None]).std() > 1e-7 * seen.std():
         fits = [best_of([each]) for each in costs]
         scores = {(fit.scale, False): fit.normal() - costs[fit.scale] for fit in fits}
-        if np.count_nonzero(ends.side(sample)) > _LARGE_HEAP * sample.size:
-            # Under a large heap a free shape is barely identified, and very slow to fit; the scale stands in.
-            for fit in map(best_of, _heap_scales(text, seen, ends)):
-                scores[fit.scale, False] = fit.normal()
-        elif regression.degrees_of_freedom >= _ENOUGH_FOR_A_SHAPE:
+        if regression.degrees_of_freedom >= _ENOUGH_FOR_A_SHAPE:
             scores |= {(fit.scale, True): fit.flexible() - costs[fit.scale] - 2 * price for fit in fits}
             if max(scores, key=scores.__getitem__)[1] or any(censored):
                 for fit in map(best_of, _fitted_scales(text, seen, ends)):
@@ -152,6 +153,15 @@ def choose_shape(
         return CovariateModel("lognormal", text, range=held)
     family = SinhArcsinh.name if flexible else "gaussian" if plain else CensoredGaussian.name
     return CovariateModel(family, scale.left, range=held)
+
+
+def _two_part_scale(text: str, seen: np.ndarray, ends: Range, end: int) -> _Scale:
+    """Take the log1p of the distance from the heap at one `end`, in the unit that leaves it least skewed."""
+    distances = np.abs(seen[ends.side(seen) == 0] - (ends.low, ends.high)[end])
+    units = np.median(distances) * np.array(_TURNS)
+    unit = units[np.argmin(np.abs(stats.skew(np.log1p(distances[:, None] / units))))]
+    distance = f"{exact_number(ends.high)} - {text}" if end else _minus(text, ends.low)
+    return _Scale(f"log1p(({distance}) / {unit:.3g})")
 
 
 def _has_humps(sample: np.ndarray, step: float, regression: Regression) -> bool:

@@ -159,6 +159,8 @@ class _Writer:
             elif kind_of(submodel) == "ordinal":
                 left = link.latex % rf"P({self._response}_{{{self.own}}} \leq k)"
                 yield Line(left, "=", (rf"\tau_{{k}}{self.tag} - (", *right, ")"))
+            elif place == 2:
+                yield Line(r"\operatorname{logit}(\pi)", "=", right, "the chance of the heap")
             else:
                 yield Line(link.latex % self._mean, "=", right)
         if submodel.log_sigma is not None:

@@ -204,11 +204,16 @@ class Target:
         return target
 
     def with_plan(
-        self, plan: Plan, weights: np.ndarray | None = None, drawing: bool = False, tempered: bool = False
+        self,
+        plan: Plan,
+        weights: np.ndarray | None = None,
+        placement: Placement | None = None,
+        drawing: bool = False,
+        tempered: bool = False,
     ) -> "Target":
         """Build the same density with other numbers of nodes, for everyone or for the people with `weights`."""
-        weights = self.weights if weights is None else weights
-        target = Target(self.factors, plan, weights, self.placement, self.coordinates, drawing, tempered)
+        weights, placement = self.weights if weights is None else weights, placement or self.placement
+        target = Target(self.factors, plan, weights, placement, self.coordinates, drawing, tempered)
         target.start, target.first_cost = self.start, self.first_cost
         return target
 

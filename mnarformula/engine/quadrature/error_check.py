@@ -28,8 +28,8 @@ ROUGH_AIM = 0.4
 _MOST_PERSON_ERROR = 0.1
 # So is an unknown with this share of its posterior beyond the reach of its nodes.
 _MOST_UNREACHED = 0.02
-# An unknown with an error this large is refined twice over.
-_LARGE_ERROR = 0.5
+# An unknown is refined twice over if its error is this large, or if the whole is this many times the aim.
+_LARGE_ERROR, _LARGE_EXCESS = 0.5, 8
 # Eight panels: enough for two modes and the valley between them.
 _FIRST_PANEL_NODES = 40
 _MOST_ROUNDS = 24
@@ -175,11 +175,13 @@ def _refine(
         else:
             break
 
-        # More of Gauss's nodes are no use if the finer rule left more of the error than it removed.
+        # More of Gauss's nodes are no use if the finer rule left more of the error than it removed, or if many failed.
         stalled = np.square(found.missed).sum(axis=0) > np.square(found.error - found.missed).sum(axis=0)
+        stalled |= target.plan.count > _FIRST_PANEL_NODES
         panels = np.flatnonzero(chosen & (unreached | (stalled & found.measured)))
         plan = refined(target.factors, target.plan, chosen, extra=1)
-        plan = refined(target.factors, plan, chosen & (np.abs(errors).max(axis=0) > _LARGE_ERROR), extra=1)
+        far = (np.abs(errors).max(axis=0) > _LARGE_ERROR) | (rules.reached > _LARGE_EXCESS * rules.aim)
+        plan = refined(target.factors, plan, chosen & far, extra=1)
         counts = np.fmin(np.maximum(plan.count, _FIRST_PANEL_NODES), target.placement.largest + 1)
         plan = with_counts(plan, panels, counts[panels])
         if np.array_equal(plan.axis_sizes()[0], target.rule.axis_size) or not _affordable(
@@ -187,7 +189,7 @@ def _refine(
         ):
             break
         mesh = found.mesh.only(np.isin(np.arange(unit.size), panels))
-        target = target.with_plan(plan).placed(target.placement.with_mesh(mesh))
+        target = target.with_plan(plan, placement=target.placement.with_mesh(mesh))
         changed = np.isin(unit, unit[chosen])
     return rules
 
@@ -203,7 +205,9 @@ def _own_errors(target: Target, found: Scan, differences: np.ndarray) -> np.ndar
     return errors * target.rule.inexact(target.placement)
 
 
-def _far_out(target: Target, differences: np.ndarray, missed: np.ndarray, errors: np.ndarray, aim: float) -> np.ndarray:
+def _far_out(
+    target: Target, differences: np.ndarray, missed: np.ndarray, errors: np.ndarray, aim: float
+) -> np.ndarray:
     """Mark the unknowns that are most to blame, in units whose log likelihood is far from right."""
     ids = target.rule.members
     unit, size, largest = target.unit_of_unknown, np.abs(errors).mean(axis=0), np.zeros(differences.shape[1])
@@ -228,6 +232,6 @@ def _best_to_refine(target: Target, errors: np.ndarray, excess: float) -> np.nda
     """Mark the unknowns whose refinement removes most of their `errors` at least cost."""
     worth = errors / (target.entries(target.plan)[target.unit_of_unknown] + 1)
     order = np.argsort(-worth)
-    share = np.clip(1 - 2 / excess, 0.6, 0.85)
+    share = np.clip(1 - 1 / excess, 0.6, 0.95)
     last = order[np.searchsorted(np.cumsum(errors[order]), share * errors.sum())]
     return (worth >= worth[last]) & (errors > 0)

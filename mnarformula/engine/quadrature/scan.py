@@ -144,9 +144,8 @@ def _scan_part(
 ) -> tuple[Mesh, np.ndarray, np.ndarray, np.ndarray]:
     """Give the mesh, `error`, `missed` and `unreached` of some unknowns that share no table."""
     placement, unit, (finer, count) = target.placement, target.unit_of_unknown[ids], _counts(target)
-    wide = target.with_plan(
-        with_counts(target.plan, ids, count[ids]), target.weights * np.isin(target.unit, unit), tempered=True
-    )
+    plan, weights = with_counts(target.plan, ids, count[ids]), target.weights * np.isin(target.unit, unit)
+    wide = target.with_plan(plan, weights, placement.with_mesh(mesh), tempered=True)
     # Two unknowns can have a joint mode that neither reaches alone, as when both factors of a product change sign.
     # So the scan is made once more with the other missing values spread over their own distributions.
     effect = target.factors.unknowns.is_effect

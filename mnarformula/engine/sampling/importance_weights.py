@@ -18,6 +18,8 @@ _GOOD, _GOOD_START, _NEARLY_EXACT, FEW_DIMENSIONS = 0.45, 0.65, 0.8, 15
 _PILOT_ROUNDS = 10
 # A round of tuning may always spend this many tape elements: about a hundredth of a second.
 _CHEAP = 40_000_000
+# Beyond this many points times components, a proposal is fitted to a resample of the points.
+_MOST_DENSITIES, _FITTED_POINTS = 100_000, 3000
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +103,7 @@ def tune(target: Target, proposal: Proposal, wanted: int, rng: np.random.Generat
             pooled = batch
         else:
             # Every point is weighed against the mixture of all the proposals so far, which tames the largest weights.
-            earlier = np.logaddexp.reduce([each.log_density(batch.points) for each in tried], axis=0)
+            earlier = Proposal.summed(tried).log_density(batch.points)
             pooled = replace(pooled, logq=np.logaddexp(pooled.logq, proposal.log_density(pooled.points)))
             pooled += replace(batch, logq=np.logaddexp(earlier, batch.logq))
         tried.append(proposal)
@@ -137,12 +139,15 @@ def refitted(
     # Aiming at a flattened posterior costs a little efficiency, and finds tails that would otherwise go unseen.
     flattening = (1.0 if dimension <= FEW_DIMENSIONS else 0.4) / np.sqrt(dimension + 1)
     weighted = replace(weighted, logp=(1 - flattening) * weighted.logp)
-    weights = weighted.smoothed()[0]
+    logp, weights = weighted.logp, weighted.smoothed()[0]
     # A few vast weights would otherwise collapse the fit onto their points.
     if effective_size(weights) < 10 * dimension:
         weights = np.minimum(weights, np.sort(weights)[-2 * dimension])
+    if len(points) * len(proposal.components) > _MOST_DENSITIES:
+        picks, counts = np.unique(resample(weights, _FITTED_POINTS, rng), return_counts=True)
+        points, logp, weights = points[picks], logp[picks], counts / _FITTED_POINTS
     if grow and effective_size(weights) > dimension**2 * (len(proposal.components) + 1) / 2:
-        proposal = proposal.grown(points, weights, weighted.logp - proposal.log_density(points))
+        proposal = proposal.grown(points, weights, logp - proposal.log_density(points))
     for _ in range(1 if len(proposal.components) == 1 else 3):
         proposal = proposal.fitted(points, weights)
     return proposal, points[resample(weights, 200, rng)]

@@ -4,6 +4,7 @@ import numpy as np
 
 from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.quadrature.error_check import CHECK_POINTS, ROUGH_AIM, Rules, calibrate
+from mnarformula.engine.quadrature.plan import finer_plan
 from mnarformula.engine.quadrature.scan import finite
 from mnarformula.engine.sampling.laplace import (
     SAME_MODE,
@@ -24,6 +25,8 @@ _NEGLIGIBLE = 1e-4
 # One mode is usual, so few random starts are tried. Each mode that they find shows that there may be more.
 _RANDOM_STARTS, _MORE_STARTS, _MOST_STARTS = 4, 8, 40
 _MOST_CANDIDATES, _MOST_REFINEMENTS = 6, 6
+# The search's rule stops growing at this many times its first cost.
+_SEARCH_GROWTH = 3
 
 
 def find_modes(
@@ -33,7 +36,8 @@ def find_modes(
 
     `guesses` are further starts, as rows of parameters.
     """
-    candidates = sorted(_search(target, rng, work, guesses), key=lambda mode: -mode.log_mass)
+    target, candidates = _search(target, rng, work, guesses)
+    candidates.sort(key=lambda mode: -mode.log_mass)
     # A coarse rule can lose half of every integral, and so make a mode look far lighter than it is.
     numbers = ~target.placement.levels[target.rule.members]
     lowest = candidates[0].log_mass + 2 * np.log(_NEGLIGIBLE) - np.log(2) * numbers.sum()
@@ -86,7 +90,9 @@ def _refined(target: Target, mode: Mode, rng: np.random.Generator, work: Work) -
     return rules, mode
 
 
-def _search(target: Target, rng: np.random.Generator, work: Work, guesses: np.ndarray | None) -> list[Mode]:
+def _search(
+    target: Target, rng: np.random.Generator, work: Work, guesses: np.ndarray | None
+) -> tuple[Target, list[Mode]]:
     modes: list[Mode] = []
     dense = dense_coordinates(target)
 
@@ -110,6 +116,7 @@ def _search(target: Target, rng: np.random.Generator, work: Work, guesses: np.nd
             "at a possible missing value (such as the log of a variable that may be negative), a link that does "
             "not suit the response, or a fixed value or prior that rules the data out."
         )
+    target, modes[0] = _smoothed(target, modes[0], rng, work)
     assert target.coordinates is not None
     for guess in () if guesses is None else guesses:
         finds_a_mode(np.append(target.coordinates.of(guess), modes[0].point[target.n_parameters :]))
@@ -121,4 +128,15 @@ def _search(target: Target, rng: np.random.Generator, work: Work, guesses: np.nd
             wanted = min(tried + _MORE_STARTS, _MOST_STARTS)
         if tried >= wanted:
             break
-    return modes
+    return target, modes
+
+
+def _smoothed(target: Target, mode: Mode, rng: np.random.Generator, work: Work) -> tuple[Target, Mode]:
+    """Give every unknown more nodes, if that is cheap, until the rule's errors raise no false peaks."""
+    while target.rule.adapts(target.placement) and target.program.cost < _SEARCH_GROWTH * target.first_cost:
+        placed, points = target.placed(mode.placement), typical_draws(target, [mode], CHECK_POINTS // 3, rng)
+        finer = placed.with_plan(finer_plan(target.factors, target.plan))
+        if finite(finer.values(points) - placed.values(points)).std() < ROUGH_AIM:
+            break
+        target, mode = finer, climb(finer, mode.point, work, mode.metric) or mode
+    return target, mode

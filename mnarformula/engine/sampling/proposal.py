@@ -1,6 +1,9 @@
 """A mixture of skewed, heavy-tailed components: one for each mode, and more where those fall short."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -9,6 +12,8 @@ from mnarformula.engine.sampling.laplace import Mode, masses
 
 # A share of the points comes from a t distribution, which keeps the weights bounded.
 _HEAVY_SHARE, _HEAVY_DF = 0.15, 6.0
+# A point with less than this share of the mean weight is left out of a fit.
+_NEGLIGIBLE = 0.02
 
 
 def _bend(x: np.ndarray, power: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -39,12 +44,17 @@ class _Component:
         bent = self.mean + widths[:, None] * rng.standard_normal((count, self.mean.size)) @ self.root.T
         return self.centre + self.scale * _unbend(bent, self.power)
 
+    @cached_property
+    def _whitening(self) -> np.ndarray:
+        return np.linalg.inv(self.root).T
+
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        bent, log_slopes = _bend((points - self.centre) / self.scale, self.power)
-        squares, half = (
-            np.square((bent - self.mean) @ np.linalg.inv(self.root).T).sum(axis=1),
-            self.mean.size / 2,
-        )
+        bent, log_slope = (points - self.centre) / self.scale, 0.0
+        if (skewed := self.power != 1).any():
+            bent[:, skewed], log_slopes = _bend(bent[:, skewed], self.power[skewed])
+            log_slope = log_slopes.sum(axis=1)
+        standard = (bent - self.mean) @ self._whitening
+        squares, half = np.einsum("ij,ij->i", standard, standard), self.mean.size / 2
         normal = -0.5 * squares - half * np.log(2 * np.pi)
         heavy = (
             special.gammaln(_HEAVY_DF / 2 + half)
@@ -53,11 +63,11 @@ class _Component:
         )
         heavy = heavy - (_HEAVY_DF / 2 + half) * np.log1p(squares / _HEAVY_DF)
         mixed = np.logaddexp(np.log1p(-_HEAVY_SHARE) + normal, np.log(_HEAVY_SHARE) + heavy)
-        return mixed + log_slopes.sum(axis=1) - np.log(self.scale).sum() - np.linalg.slogdet(self.root)[1]
+        return mixed + log_slope - np.log(self.scale).sum() - np.linalg.slogdet(self.root)[1]
 
     def fitted(self, points: np.ndarray, weights: np.ndarray, fewest: float = 0.0) -> "_Component":
         """Fit to weighted points, keeping what the present fit has where they cannot tell better."""
-        heavy = weights > 0.02 * weights.mean()
+        heavy = weights > _NEGLIGIBLE * weights.mean()
         points, weights = points[heavy], weights[heavy] / weights[heavy].sum()
         size, dimension = 1 / (weights @ weights), self.mean.size
         if size < fewest:
@@ -102,6 +112,15 @@ class Proposal:
             )
         return cls(tuple(components), _evened(np.sqrt(masses(modes))))
 
+    @classmethod
+    def summed(cls, proposals: Sequence["Proposal"]) -> "Proposal":
+        """Add up the densities of some proposals, counting a component that they share once."""
+        shares: defaultdict[_Component, float] = defaultdict(float)
+        for proposal in proposals:
+            for component, share in zip(proposal.components, proposal.shares, strict=True):
+                shares[component] += share
+        return cls(tuple(shares), np.array(list(shares.values())))
+
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draw independent points."""
         counts = rng.multinomial(count, self.shares)
@@ -117,10 +136,12 @@ class Proposal:
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         """Give the normalised log density."""
-        return np.logaddexp.reduce(self._log_parts(points), axis=0)
+        return special.logsumexp(self._log_parts(points), axis=0)
 
     def fitted(self, points: np.ndarray, weights: np.ndarray) -> "Proposal":
         """Take one step of EM towards weighted points."""
+        matter = weights > _NEGLIGIBLE * weights.mean()
+        points, weights = points[matter], weights[matter]
         parts = special.softmax(self._log_parts(points), axis=0) * weights + 1e-300
         # A lone component must move; one of several is better left alone than fitted to a handful of points.
         fewest = 6 * points.shape[1] * (len(self.components) > 1)
