@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 
 from mnarformula.backends import bambi as bambi_bridge
 from mnarformula.backends.pymc import to_pymc
+from mnarformula.backends.sampling import sample_with_pymc
 from mnarformula.data.ledger import Ledger
 from mnarformula.display import notebook
 from mnarformula.display.page import in_html
@@ -43,6 +44,7 @@ from mnarformula.spec.definition import Definition, Design, Impute, Missingness,
 from mnarformula.spec.survey import refuse_design
 from mnarformula.spec.types import Spec
 from mnarformula.spec.unrelated import contradictions
+from mnarformula.wording import listing
 
 _WITHOUT_DESIGN = "Use fit(), or update(design=None) for the unweighted model."
 
@@ -59,9 +61,9 @@ class Model:
         The model of interest in lme4's language, and optionally a second formula ``"sigma ~ ..."``.
     data : DataFrame
         pandas or Polars, with one row a person, or one a person and wave. Gaps are NaN or absent rows.
-    family : str
+    family : str or bambi.Family
         gaussian, t, skewnormal, lognormal, gamma, beta, bernoulli, binomial, poisson, negativebinomial,
-        cumulative or categorical.
+        cumulative or categorical. A `bambi.Family` must be one of Bambi's own, and brings its link.
     missingness : str, Missingness, list of them, or PatternMixture, optional
         Why values are missing, such as ``"observed ~ y + x"``. Without it the model assumes MAR.
     impute : str, Impute or list of them, optional
@@ -114,7 +116,7 @@ class Model:
         self,
         formula: str | Sequence[str] | bambi.Formula,
         data: Any,
-        family: str = "gaussian",
+        family: str | bambi.Family = "gaussian",
         *,
         missingness: str | Missingness | Sequence[str | Missingness] | PatternMixture | None = None,
         impute: str | Impute | Sequence[str | Impute] | None = None,
@@ -249,10 +251,12 @@ class Model:
             ) from None
 
     def to_bambi(self) -> bambi.Model:
-        """Make a Bambi model of the model of interest on the complete cases, with the same priors."""
+        """Make a Bambi model of the model of interest, with the same priors, on every row that has no gap in it.
+
+        When only responses are missing, that is the MAR model.
+        """
         refuse_design(self.spec, "A Bambi model", _WITHOUT_DESIGN)
-        complete = self.complete_cases()
-        return bambi_bridge.to_bambi(complete.spec, complete.definition)
+        return bambi_bridge.to_bambi(self.spec, self.definition, updates.usable_rows(self._built))
 
     def to_pymc(self, integrate: bool = False) -> pymc.Model:
         """Make the joint model in PyMC.
@@ -260,11 +264,11 @@ class Model:
         Parameters
         ----------
         integrate : bool
-            If false, each incomplete variable has a named imputation node. If true, the model has the form
-            that `fit` samples.
+            If false, it is an ordinary PyMC model, in which each sub-model has observed and unobserved
+            variables. If true, it has the form that `fit` samples, with the likelihood as one potential.
         """
         refuse_design(self.spec, "A PyMC model", _WITHOUT_DESIGN)
-        return to_pymc(self.spec, bool(integrate))
+        return to_pymc(self._built, bool(integrate))
 
     def fit(
         self,
@@ -275,6 +279,8 @@ class Model:
         random_seed: int | None = None,
         progressbar: bool = True,
         integrate: bool = True,
+        inference_method: str | None = None,
+        **options: Any,
     ) -> Fit:
         """Draw from the posterior, and warn of any check that fails.
 
@@ -295,6 +301,10 @@ class Model:
         integrate : bool
             Whether to integrate out missing values and group effects where that pays. The posterior is the
             same either way. Under a `design` they are always integrated out.
+        inference_method : {"pymc", "nutpie", "numpyro", "blackjax"}, optional
+            Sample `to_pymc` in this way, which is far slower than the default. `integrate` then has no effect.
+        **options
+            With an `inference_method`, further arguments of `pymc.sample`, such as ``target_accept``.
         """
         settings = Settings(
             draws=whole_number(draws, "draws"),
@@ -309,7 +319,15 @@ class Model:
             raise MnarError(
                 "Every parameter is fixed, so there is nothing to fit. Use simulate() to draw data."
             )
-        posterior = sample(self.spec, settings)
+        if inference_method is not None:
+            refuse_design(self.spec, "A PyMC sampler", "Leave out `inference_method`.")
+            posterior = sample_with_pymc(self._built, settings, inference_method, options)
+        elif options:
+            raise MnarError(
+                f"`fit` has no argument {listing(options)}. Those of pymc.sample need an `inference_method`."
+            )
+        else:
+            posterior = sample(self.spec, settings)
         for problem in (*posterior.problems, *contradictions(self._built)):
             warn(problem)
         fit = Fit(self, posterior)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress, product
 from typing import Any
 
 import bambi
@@ -12,23 +13,28 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from bambi.defaults.families import BUILTIN_FAMILIES
 from pymc.distributions.transforms import ordered
 
 from mnarformula.errors import MnarError, warn
+from mnarformula.families.base import Family
 from mnarformula.formula.export import BambiFormula, for_bambi
+from mnarformula.formula.expressions import Indicators
 from mnarformula.formula.parser.parse import parse
+from mnarformula.formula.refs import Lookup
+from mnarformula.formula.terms import Term
 from mnarformula.spec.columns import observed_on
 from mnarformula.spec.definition import Definition
 from mnarformula.spec.types import Distribution, Parameter, Predictor, Spec, SubModel
 from mnarformula.wording import listing
 
 
-def to_bambi(spec: Spec, definition: Definition) -> bambi.Model:
-    """Make the Bambi model of a spec in which nothing is missing, with the same prior for each label.
+def to_bambi(spec: Spec, definition: Definition, rows: np.ndarray) -> bambi.Model:
+    """Make the Bambi model of interest on `rows`, where nothing is missing, with the same prior for each label.
 
     Bambi cannot correlate the priors of different terms, so it gets the margins of our defaults.
     """
-    interest = spec.interest
+    interest, observed = spec.interest, observed_on(spec.panel, rows)
     if interest.residuals is not None:
         raise MnarError(
             f"Bambi has no {definition.residuals} residuals. Use update(residuals='independent') first."
@@ -41,22 +47,24 @@ def to_bambi(spec: Spec, definition: Definition) -> bambi.Model:
     if any(block.correlation.size for group in interest.groups for block in group.blocks):
         warn("Bambi has no correlated group effects, so they are independent in its model, as with (x||g).")
 
-    main = _rewritten(spec, definition.formula)
+    main = _rewritten(spec, definition.formula, observed)
     formula, columns, namespace = bambi.Formula(main.text), main.columns, main.namespace
-    priors = main.renamed(_predictor_priors(spec, interest.predictors, ""))
+    priors = main.renamed(_predictor_priors(spec, interest.predictors, "", observed))
     for name, numbers in interest.auxiliary.items():
         if name != "threshold":
             parameter = spec.parameters[numbers[0]]
             priors[name] = parameter.prior if parameter.fixed else _prior([parameter])
         else:
-            priors[name] = _prior([spec.parameters[number] for number in numbers], transform=ordered)
+            seen = np.unique(spec.panel.variables[interest.response].by_row[rows]).astype(int)
+            thresholds = [spec.parameters[number] for number in numbers[seen[:-1]]]
+            priors[name] = _prior(thresholds, transform=ordered)
     if definition.sigma_formula is not None and interest.log_sigma is not None:
         left, right = parse(definition.formula).left, parse(definition.sigma_formula).text.split(" ~ ", 1)[1]
         assert left is not None
-        sigma = _rewritten(spec, f"{left.text} ~ {right}")
+        sigma = _rewritten(spec, f"{left.text} ~ {right}", observed)
         formula = bambi.Formula(main.text, f"sigma ~ {sigma.text.split(' ~ ', 1)[1]}")
         columns, namespace = columns | sigma.columns, namespace | sigma.namespace
-        priors["sigma"] = sigma.renamed(_predictor_priors(spec, [interest.log_sigma], "sigma_"))
+        priors["sigma"] = sigma.renamed(_predictor_priors(spec, [interest.log_sigma], "sigma_", observed))
 
     fixed_intercept = any(
         predictor.has_intercept and spec.parameters[predictor.coefficients[0]].fixed
@@ -82,30 +90,52 @@ def _family(interest: SubModel) -> tuple[str | bambi.Family, dict[str, str] | No
     family = interest.family
     parent = "p" if family.support == "levels" or family.has_trials else "mu"
     links = {parent: family.link.name} | ({} if interest.log_sigma is None else {"sigma": "log"})
-    if family.pymc_name is None:
+    if family.name in BUILTIN_FAMILIES:
         return family.name, links
-    likelihood = bambi.Likelihood(family.pymc_name, params=[parent, *family.auxiliary], parent=parent)
+    if family.own_pymc_name is None or type(family).pymc_arguments is not Family.pymc_arguments:
+        raise MnarError(f"Bambi has no {family.name} family. Use to_pymc().")
+    likelihood = bambi.Likelihood(family.own_pymc_name, params=[parent, *family.auxiliary], parent=parent)
     return bambi.Family(family.name, likelihood, dict.fromkeys(family.auxiliary, "identity") | links), None
 
 
-def _rewritten(spec: Spec, text: str) -> BambiFormula:
+def _rewritten(spec: Spec, text: str, observed: Lookup) -> BambiFormula:
     interest, variables = spec.interest, spec.panel.variables
     levels = variables[interest.response].levels
     return for_bambi(
         parse(text),
         {name: variable.levels for name, variable in variables.items()},
-        observed_on(spec.panel, interest.rows),
+        observed,
         ordered=[name for name, variable in variables.items() if variable.ordered],
         success=levels[1] if levels and interest.family.binary else None,
     )
 
 
-def _predictor_priors(spec: Spec, predictors: Sequence[Predictor], prefix: str) -> dict[str, Any]:
+def _columns_kept(term: Term, observed: Lookup) -> list[bool]:
+    """Mark the columns that Bambi makes too: it drops a factor's absent levels, and may take another reference."""
+    parts = []
+    for name, part in zip(term.part_names, term.parts, strict=True):
+        kept = np.ones(max(len(part.labels), 1), bool)
+        if isinstance(part.expand, Indicators):
+            values = np.unique(part.argument(observed))
+            if values.size < 2:
+                raise MnarError(f"The complete rows have only one level of {name}, so Bambi cannot use it.")
+            kept = np.isin(part.expand.values, values)
+            if kept.size < len(part.domain or ()) and kept.sum() == values.size:
+                kept[kept.argmax()] = False
+        parts.append(kept)
+    return [all(each) for each in product(*parts)]
+
+
+def _predictor_priors(
+    spec: Spec, predictors: Sequence[Predictor], prefix: str, observed: Lookup
+) -> dict[str, Any]:
     """Give Bambi's prior for each term. It has one for all the levels of a categorical response."""
 
     def numbers(predictor: Predictor) -> list[int]:
         sds = [sd for group in predictor.groups for block in group.blocks for sd in block.sd]
-        return [*predictor.coefficients, *sds]
+        terms = [*predictor.terms, *(term for group in predictor.groups for term in group.terms)]
+        kept = [each for term in terms for each in _columns_kept(term, observed)]
+        return list(compress([*predictor.coefficients, *sds], kept))
 
     parameters = list(spec.parameters)
     for block in (block for predictor in predictors for group in predictor.groups for block in group.blocks):

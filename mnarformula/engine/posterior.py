@@ -79,8 +79,8 @@ class Posterior:
     stats : mapping of str to ndarray
         Chains by draws, under ArviZ's names: ``lp`` and ``diverging``, and more from NUTS.
     method : str
-        ``"importance"`` or ``"nuts"``. Under the first, a chain is a slice of one sample, resampled in order
-        so that repeats are neighbours and the usual ESS sees them.
+        ``"importance"``, ``"nuts"``, or one of PyMC's samplers. Under the first, a chain is a slice of one
+        sample, resampled in order so that repeats are neighbours and the usual ESS sees them.
     weights_ess, pareto_k : float
         The importance weights' effective size and tail index; infinity and NaN if there are no weights.
     integration_error : float

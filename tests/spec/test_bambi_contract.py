@@ -96,16 +96,45 @@ def test_to_bambi_has_our_labels_on_the_complete_rows(formula, family):
     assert bambi_labels(theirs) == sorted(labels(ours.complete_cases()))
 
 
-def test_to_bambi_has_our_priors_and_whole_people():
+def test_to_bambi_has_our_priors_and_every_observed_row():
     data = panel(gaps=["y"])
     priors = {"nu": 4, "x": bmb.Prior("Laplace", mu=0, b=1)}
     ours = checked("y ~ x + job + (1|id)", data, "t", missingness="observed ~ y", priors=priors, **PANEL)
     theirs = ours.to_bambi()
-    assert len(theirs.data) == 4 * (data.groupby("id").y.count() == 4).sum()
+    assert len(theirs.data) == data.y.count()
     found = bambi_priors(theirs)
     assert found["nu"] == 4
     assert found["x"].name == "Laplace"
-    assert found["1|id"].args["sigma"] == pytest.approx(prior(ours.complete_cases(), "1|id_sigma")["sigma"])
+    assert found["1|id"].args["sigma"] == pytest.approx(prior(ours, "1|id_sigma")["sigma"])
+
+
+def test_to_bambi_keeps_a_row_whose_lag_was_observed():
+    data = panel(gaps=["y"]).sort_values(list(PANEL.values()))
+    before = data.groupby("id").y.shift()
+    usable = data.y.notna() & before.notna()
+    theirs = checked("y ~ lag(y)", data, **PANEL).to_bambi().data
+    assert_allclose(theirs[["y", "lag(y)"]], np.column_stack([data.y, before])[usable])
+
+
+@pytest.mark.parametrize(("lost", "mean"), [("east", 2), ("north", 2), ("west", 1)])
+@pytest.mark.filterwarnings("ignore:No complete case has the first level")
+def test_to_bambi_drops_the_prior_of_a_level_that_no_complete_row_has(lost, mean):
+    data = DATA.assign(x=DATA.x.mask(DATA.region == lost))
+    priors = {"region": bmb.Prior("Normal", mu=[1, 2], sigma=1)}
+    theirs = checked("y ~ x + region", data, priors=priors).to_bambi()
+    theirs.build()
+    assert bambi_priors(theirs)["region"].args["mu"] == mean
+
+
+def test_a_bambi_family_brings_its_link():
+    probit = bmb.Family("bernoulli", bmb.Likelihood("Bernoulli", parent="p"), "probit")
+    model = checked("arm ~ x", DATA, probit)
+    assert model.spec.interest.family == get_family("bernoulli", "probit")
+    assert model.update(family=probit, link="cloglog").spec.interest.family.link.name == "cloglog"
+    assert checked("y ~ x", DATA, get_builtin_family("t")).spec.interest.family == get_family("t")
+    disguised = bmb.Family("gaussian", bmb.Likelihood("Laplace", parent="mu"), "identity")
+    with pytest.raises(mf.MnarError, match="not one of Bambi's own"):
+        checked("y ~ x", DATA, disguised)
 
 
 def test_to_bambi_says_what_bambi_lacks():

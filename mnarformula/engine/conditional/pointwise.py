@@ -136,4 +136,4 @@ def affordable_refits(spec: Spec, posterior: Posterior) -> int:
     """Say roughly how many calls of `held_out_likelihood` take a quarter of a minute."""
     with serial_blas(), np.errstate(all="ignore"):
         cost = posterior_target(Factors(spec), True, posterior.modes[0]).program.cost
-    return _REFIT_BUDGET // (cost * _REFIT_EVALUATIONS[posterior.method])
+    return _REFIT_BUDGET // (cost * _REFIT_EVALUATIONS.get(posterior.method, _REFIT_EVALUATIONS["nuts"]))

@@ -184,12 +184,12 @@ class Case:
         """Give the log density of what `frame` holds, given its effects, for each set of rows."""
         return np.array([special.logsumexp(weights) for _, _, weights in self.grids(dict(p), frame)])
 
-    def log_slopes(self, frame):
+    def log_slopes(self, frame, names=None):
         """Give the log Jacobian from the line of each missing value that `frame` holds to its raw scale."""
         total = 0.0
-        for name, space in self.spaces.items():
+        for name in self.spaces if names is None else self.spaces.keys() & names:
             own = frame[frame[name].notna() & (frame[f"{name}_seen"] == 0)].drop_duplicates(self.key(name))
-            total += space.log_slope(own[name]).sum()
+            total += self.spaces[name].log_slope(own[name]).sum()
         return total
 
 

@@ -5,8 +5,10 @@ from itertools import combinations_with_replacement
 import numpy as np
 import pytensor
 import pytest
+from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import special, stats
 
+from mnarformula.backends.pymc import export
 from mnarformula.engine.conditional.draws import draw_unknowns
 from mnarformula.engine.conditional.pointwise import log_likelihood
 from mnarformula.engine.likelihood.factors import Factors
@@ -50,16 +52,14 @@ def test_each_persons_likelihood(case):
     assert ours == pytest.approx(case.log_likelihood(case.parameters(), frame), abs=case.tolerance)
 
 
-@pytest.mark.parametrize("integrate", [False, True])
-def test_the_exported_likelihood(case, integrate):
+def test_the_exported_likelihood(case):
     """The potential follows the density as the parameters and the nodes change."""
-    model, unknowns, gaps = case.model.to_pymc(integrate), Unknowns(case.model.spec), []
+    model, unknowns, gaps = case.model.to_pymc(integrate=True), Unknowns(case.model.spec), []
     nodes = {f"{each.name or each.response}_unobserved": cells.ids for each, cells in unknowns.cells.items()}
     for group, effects in unknowns.effects.items():
         nodes |= dict(zip(group.labels, effects.ids, strict=True))
     nodes = {name: ids for name, ids in nodes.items() if name in model.named_vars}
     ids = np.concatenate([np.zeros(0, int), *nodes.values()])
-    assert integrate or ids.size == unknowns.size
     labels = list(case.parameters().index)
     inputs = [model[name] for name in [*labels, *nodes]]
     potential = pytensor.function(inputs, model["likelihood"], mode=PYTHON, on_unused_input="ignore")
@@ -68,7 +68,42 @@ def test_the_exported_likelihood(case, integrate):
         ours = potential(*p, *(values[own].astype(model[name].dtype) for name, own in nodes.items()))
         frame = case.given(ids, values[ids])
         gaps.append(ours - case.log_likelihood(p, frame).sum() - case.log_slopes(frame))
-    assert gaps[0] == pytest.approx(gaps[1], abs=case.tolerance if integrate else 1e-9)
+    assert gaps[0] == pytest.approx(gaps[1], abs=case.tolerance)
+
+
+def test_the_native_model_has_the_joint_density(case):
+    """Its priors too, at values that the labels and `Export.point` must agree on."""
+    spec, gaps = case.model.spec, []
+    exported, ids = export(case.model.built, Factors(spec, everything=True)), np.arange(Unknowns(spec).size)
+    model, labels = exported.model, list(case.parameters().index)
+    assert not model.potentials
+    assert sorted(np.concatenate([node.ids for node in exported.nodes])) == list(ids)
+    # LKJ(1) is flat in the correlations, although not in the partial correlations.
+    plain = remove_value_transforms(model)
+    outputs = [plain.logp([each for each in plain.basic_RVs if not each.name.endswith("_partial")])]
+    outputs += plain.replace_rvs_by_values([plain[label.replace("/", "∕")] for label in labels])
+    evaluate = pytensor.function(plain.value_vars, outputs, mode=PYTHON, on_unused_input="ignore")
+    for seed in range(2):
+        p, values = case.parameters(seed), some_values(case, ids, seed)
+        for submodel, cells in Unknowns(
+            spec
+        ).cells.items():  # The frame holds values as they would be recorded.
+            values[cells.ids] = submodel.to_line(
+                submodel.transform.range.rounded(submodel.to_raw(values[cells.ids]))
+            )
+        ours, *parameters = evaluate(**exported.point(p.to_numpy(), values))
+        assert parameters == pytest.approx(p.to_numpy())
+        frame = case.given(ids, values)
+        # Only a transform in the formula moves a missing value off its raw scale.
+        slopes = case.log_slopes(frame, [each.response for each in spec.submodels if each.transform.is_log])
+        theirs = case.log_likelihood(p, frame).sum() + slopes + log_prior(case, p)
+        for block in case.effects:
+            effects = frame.drop_duplicates(case.key(block[0]))[list(block)]
+            theirs += np.sum(
+                case.effect_density(p, block, effects) - case.effect_density(p, block, 0 * effects)
+            )
+        gaps.append(ours - theirs)
+    assert gaps[0] == pytest.approx(gaps[1], abs=1e-7)
 
 
 def log_prior(case, p):

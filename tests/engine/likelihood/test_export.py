@@ -5,7 +5,6 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytest
-from scipy import special
 
 import mnarformula as mf
 from mnarformula.engine.summary import summarise
@@ -71,14 +70,14 @@ def evaluated(model, name, values):
     ("left", "family", "raw"),
     [
         ("log(y)", "t", np.exp),
-        ("y", "beta", special.expit),
+        ("y", "beta", np.asarray),
         ("log1p(y)", "gaussian", np.expm1),
         ("sqrt(y)", "gaussian", np.square),
         ("cbrt(y)", "gaussian", lambda w: w**3),
         ("exp(y)", "gaussian", np.log),
         ("I(y ** 3)", "gaussian", np.cbrt),
         ("I(3 - y / 100)", "gaussian", lambda w: 100 * (3 - w)),
-        ("I(1 / y)", "gamma", lambda w: np.exp(-w)),
+        ("I(1 / y)", "gamma", lambda y: 1 / y),
     ],
 )
 def test_imputations_are_recorded_on_the_raw_scale(left, family, raw):
@@ -104,20 +103,19 @@ def test_no_vector_has_a_comma_in_its_name():
     """PyMC's default sampler could not store its draws."""
     model = mf.Model("y ~ z + (pw(z, 0)|g)", table(24)).to_pymc()
     vectors = [each.name for each in model.unobserved_RVs if each.ndim]
-    assert len(vectors) == 7
+    assert any("pw(z; 0)" in name for name in vectors)
     assert not any("," in name for name in vectors)
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("integrate", [False, True])
 @pytest.mark.parametrize(
     "name", ["paper", "cumulative-logit", "dropout-unstructured-gaussian", "response-poisson"]
 )
-def test_pymc_samples_the_same_posterior(name, integrate):
+def test_pymc_samples_the_same_posterior_from_the_integrated_form(name):
     model = CASES[name].model
     ours = model.fit(random_seed=1, progressbar=False).summary()
-    with model.to_pymc(integrate):
+    with model.to_pymc(integrate=True):
         draws = pm.sample(1500, tune=500, chains=2, cores=1, random_seed=1, progressbar=False).posterior
     theirs = summarise(np.stack([draws[label].values for label in ours.index], axis=-1), list(ours.index))
     error = np.hypot(ours.mcse_mean, theirs.mcse_mean)
