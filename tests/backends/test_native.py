@@ -23,10 +23,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::mnarformula.errors.MnarWarning"
 
 
 @pytest.fixture(autouse=True)
-def uncompiled(request):
-    with pytensor.config.change_flags(
-        **{} if request.node.get_closest_marker("slow") else {"mode": "FAST_COMPILE"}
-    ):
+def uncompiled():
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
         yield
 
 
@@ -38,11 +36,11 @@ def shaped(values):
     return mf.Model("y ~ x + I(x > 1)", data)
 
 
-def graduates():
+def graduates(lowest):
     data = panel(20, gaps=["y"])
-    data["degree"] = 1.0 + (data.t >= data.id % 5)
+    data["degree"] = lowest + (data.t >= data.id % 5)
     data.loc[(data.id % 3 == 0) & (data.t > 0), "degree"] = np.nan
-    return mf.Model("y ~ degree", data, impute=mf.Impute("degree ~ x", absorbing=2), **PANEL)
+    return mf.Model("y ~ degree", data, impute=mf.Impute("degree ~ x", absorbing=lowest + 1), **PANEL)
 
 
 ELICITED = mf.ElicitedPrior(["observed_Intercept", "observed_y"], [1, 0], np.eye(2) + 0.5)
@@ -51,7 +49,6 @@ MODELS = {
     "sinh_arcsinh": lambda: shaped(lambda z: np.sinh(2 * np.arcsinh(z))),
     "heaped and skewed": lambda: shaped(lambda z: np.clip(np.sinh(2 * np.arcsinh(z) + 1), -0.5, None)),
     "two humps": lambda: shaped(lambda z: z + 4 * np.sign(np.sin(1000 * z))),
-    "absorbing codes": graduates,
     "auxiliaries": lambda: mf.Model(
         "y ~ x + (t|id)", panel(20, gaps=["y", "w", "job"]), auxiliary=["w", "job"], **PANEL
     ),
@@ -77,6 +74,7 @@ MODELS = {
     "inverse link": lambda: mf.Model("age ~ x", survey(40, gaps=["age"]), "gamma"),
     "identity link": lambda: mf.Model("smoker ~ z", survey(40), "bernoulli", link="identity"),
 }
+QUICK = ("censored", "sinh_arcsinh", "elicited")
 
 
 def assert_has_the_engines_likelihood(model):
@@ -104,11 +102,25 @@ def assert_has_the_engines_likelihood(model):
     return exported.model
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in MODELS]
+)
 def test_the_likelihood_is_the_engines_and_pymc_can_start(name):
     exported = assert_has_the_engines_likelihood(MODELS[name]())
     assert not exported.potentials
-    assert np.isfinite(exported.compile_logp(mode=PYTHON)(exported.initial_point()))
+    assert np.isfinite(
+        np.sum(
+            [each.sum() for each in exported.compile_logp(sum=False, mode=PYTHON)(exported.initial_point())]
+        )
+    )
+
+
+@pytest.mark.parametrize("lowest", [0.0, 1.0])
+def test_nobody_leaves_an_absorbing_level_whatever_its_code(lowest):
+    model = graduates(lowest).to_pymc()
+    degree = pm.draw(model["degree_complete"], 20, random_seed=0).reshape(-1, 4)
+    assert set(degree.ravel()) == {lowest, lowest + 1}
+    assert set(np.diff(degree).ravel()) == {0, 1}
 
 
 def test_the_shapes_reach_each_kind_of_distribution():
