@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -11,23 +11,17 @@ from matplotlib.figure import Figure
 from mnarformula.display import notebook
 from mnarformula.display.page import Display, Displayed
 from mnarformula.display.plots import curves, distributions, effects, paths, study_plots
+from mnarformula.results.protocols import FitLike
 from mnarformula.results.quantities import Contrast, Quantities
-
-if TYPE_CHECKING:
-    from mnarformula.fit import Fit
 
 
 class FitViews(Displayed):
     """A plot with one panel takes `ax` and gives its axes; one with several gives its figure."""
 
-    @property
-    def _fit(self) -> Fit:
-        return cast("Fit", self)
+    def _display(self: FitLike) -> Display:
+        return notebook.of_fit(self)
 
-    def _display(self) -> Display:
-        return notebook.of_fit(self._fit)
-
-    def plot_forest(self, quantities: Quantities | None = None, *, ax: Axes | None = None) -> Axes:
+    def plot_forest(self: FitLike, quantities: Quantities | None = None, *, ax: Axes | None = None) -> Axes:
         """Plot posterior means and 95% intervals.
 
         Parameters
@@ -36,10 +30,10 @@ class FitViews(Displayed):
             As for `estimate`. By default, the slopes of the model of interest and the free deltas.
         ax : matplotlib.axes.Axes, optional
         """
-        return study_plots.fit_forest(self._fit, quantities, ax)
+        return study_plots.fit_forest(self, quantities, ax)
 
     def plot_response(
-        self,
+        self: FitLike,
         against: str | None = None,
         at: Mapping[str, Any] | None = None,
         *,
@@ -63,11 +57,15 @@ class FitViews(Displayed):
             The missingness model's name, if there are several.
         ax : matplotlib.axes.Axes, optional
         """
-        fits = {"posterior mean": self._fit}
+        fits = {"posterior mean": self}
         return curves.plot_response(fits, against, at, limits=limits, submodel=submodel, ax=ax)
 
     def plot_effect(
-        self, contrast: Contrast, *, limits: tuple[float, float] | None = None, ax: Axes | None = None
+        self: FitLike,
+        contrast: Contrast,
+        *,
+        limits: tuple[float, float] | None = None,
+        ax: Axes | None = None,
     ) -> Axes:
         """Plot a contrast's effect in the response's own units, against the response without it.
 
@@ -79,10 +77,10 @@ class FitViews(Displayed):
             The lowest and highest response to start from. By default they cover most observed values.
         ax : matplotlib.axes.Axes, optional
         """
-        return effects.plot_effect({"posterior mean": self._fit}, contrast, limits=limits, ax=ax)
+        return effects.plot_effect({"posterior mean": self}, contrast, limits=limits, ax=ax)
 
     def plot_imputed(
-        self, columns: str | Sequence[str] | None = None, *, ax: Axes | None = None
+        self: FitLike, columns: str | Sequence[str] | None = None, *, ax: Axes | None = None
     ) -> Axes | Figure:
         """Plot the distribution of imputed values over that of observed ones, a panel a variable.
 
@@ -93,9 +91,9 @@ class FitViews(Displayed):
         ax : matplotlib.axes.Axes, optional
             For one variable.
         """
-        return distributions.plot_imputed(self._fit, columns, ax)
+        return distributions.plot_imputed(self, columns, ax)
 
-    def plot_check(self, submodel: str | None = None, *, ax: Axes | None = None) -> Axes | Figure:
+    def plot_check(self: FitLike, submodel: str | None = None, *, ax: Axes | None = None) -> Axes | Figure:
         """Plot the completed data against replicates, a panel a sub-model; `check` gives the numbers.
 
         A binary response, missingness included, is shown against its fitted probability.
@@ -107,10 +105,10 @@ class FitViews(Displayed):
         ax : matplotlib.axes.Axes, optional
             For one sub-model.
         """
-        return distributions.plot_check(self._fit, submodel, ax)
+        return distributions.plot_check(self, submodel, ax)
 
     def plot_profiles(
-        self, by: str | None = None, *, min_people: int = 1, ax: Axes | None = None
+        self: FitLike, by: str | None = None, *, min_people: int = 1, ax: Axes | None = None
     ) -> Axes | Figure:
         """Plot the mean response over the waves for each drop-out pattern, continued by its imputations.
 
@@ -123,11 +121,11 @@ class FitViews(Displayed):
         ax : matplotlib.axes.Axes, optional
             Without `by`.
         """
-        return paths.plot_profiles(
-            self._fit.model.built, self._fit.posterior, by, min_people=min_people, ax=ax
-        )
+        return paths.plot_profiles(self.model.built, self.posterior, by, min_people=min_people, ax=ax)
 
-    def plot_paths(self, people: int | Sequence[Any] = 12, *, ax: Axes | None = None) -> Axes | Figure:
+    def plot_paths(
+        self: FitLike, people: int | Sequence[Any] = 12, *, ax: Axes | None = None
+    ) -> Axes | Figure:
         """Plot some people's observed and imputed responses, a panel a person. It shows individual data.
 
         Parameters
@@ -137,4 +135,4 @@ class FitViews(Displayed):
         ax : matplotlib.axes.Axes, optional
             For one person.
         """
-        return paths.plot_paths(self._fit.model.built, self._fit.posterior, people, ax=ax)
+        return paths.plot_paths(self.model.built, self.posterior, people, ax=ax)

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mnarformula.errors import MnarError, warn
-from mnarformula.results import loo as criteria
+from mnarformula.results import loo
 from mnarformula.results.evaluate import coefficient_terms, own_rows
+from mnarformula.results.protocols import FitLike
 from mnarformula.results.quantities import UNDER_MAR, moves_responses
 from mnarformula.spec.types import Spec, SubModel
 from mnarformula.wording import listing
-
-if TYPE_CHECKING:
-    from mnarformula.fit import Fit
 
 # Mason, Richardson, Plewis and Best call a difference non-negligible if it exceeds both.
 RELATIVE_DIFFERENCE = 0.10
@@ -25,7 +23,7 @@ ABSOLUTE_DIFFERENCE = 0.02
 
 
 def compare(
-    fits: Mapping[str, Fit],
+    fits: Mapping[str, FitLike],
     criterion: str | None = None,
     *,
     reference: str | None = None,
@@ -93,7 +91,7 @@ def label_scales(spec: Spec) -> dict[str, tuple[Any, ...]]:
     return scales
 
 
-def side_by_side(fits: Mapping[str, Fit], reference: str | None) -> pd.DataFrame:
+def side_by_side(fits: Mapping[str, FitLike], reference: str | None) -> pd.DataFrame:
     """Give `compare`'s table of parameters."""
     if reference is None:
         reference = next((name for name in fits if str(name).lower() == "base"), next(iter(fits)))
@@ -117,12 +115,12 @@ def side_by_side(fits: Mapping[str, Fit], reference: str | None) -> pd.DataFrame
 
 
 def _people(spec: Spec) -> pd.Index:
-    return pd.Index(spec.panel.people[criteria.own_people(spec)]).astype(str)
+    return pd.Index(spec.panel.people[loo.own_people(spec)]).astype(str)
 
 
 def _modelled(spec: Spec, part: str) -> dict[str, np.ndarray]:
     """Describe the data that a part of the likelihood scores, whatever their order, coding or transform."""
-    covered, given = criteria.roles_of(spec, part)
+    covered, given = loo.roles_of(spec, part)
     found: dict[str, list[np.ndarray]] = defaultdict(list)
     for submodel in spec.submodels:
         if submodel.role not in set(covered) - set(given):
@@ -179,8 +177,8 @@ def _check_comparable(specs: Mapping[str, Spec], part: str) -> None:
         )
 
 
-def _rank_by_loo(fits: Mapping[str, Fit], part: str) -> pd.DataFrame:
-    scores = {name: criteria.loo(fit.model.spec, fit.posterior, part) for name, fit in fits.items()}
+def _rank_by_loo(fits: Mapping[str, FitLike], part: str) -> pd.DataFrame:
+    scores = {name: loo.loo(fit.model.spec, fit.posterior, part) for name, fit in fits.items()}
     pointwise = {
         name: scores[name].elpd_i.to_numpy()[np.argsort(_people(fit.model.spec), kind="stable")]
         for name, fit in fits.items()
@@ -203,7 +201,7 @@ def _rank_by_loo(fits: Mapping[str, Fit], part: str) -> pd.DataFrame:
     return table.sort_values("elpd", ascending=False)
 
 
-def _rank_by_dic(fits: Mapping[str, Fit], part: str) -> pd.DataFrame:
-    scores = [criteria.dic(fit.model.spec, fit.posterior, part) for fit in fits.values()]
+def _rank_by_dic(fits: Mapping[str, FitLike], part: str) -> pd.DataFrame:
+    scores = [loo.dic(fit.model.spec, fit.posterior, part) for fit in fits.values()]
     table = pd.DataFrame(scores, index=pd.Index(fits, name="model")).sort_values("dic")
     return table.assign(dic_diff=table["dic"] - table["dic"].min())

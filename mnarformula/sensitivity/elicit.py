@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,20 +13,18 @@ from mnarformula.data.columns import read_like
 from mnarformula.data.frames import as_frame, require_columns
 from mnarformula.errors import MnarError, warn
 from mnarformula.formula.refs import Ref
+from mnarformula.results.protocols import ModelLike
 from mnarformula.spec.columns import evaluate
 from mnarformula.spec.definition import ElicitedPrior
 from mnarformula.spec.types import Spec, SubModel
 from mnarformula.wording import listing
-
-if TYPE_CHECKING:
-    from mnarformula.model import Model
 
 JUDGEMENTS = ["lower", "best", "upper"]
 # The prior SD, in typical large changes, of what the scenarios leave open.
 VAGUE = 5.0
 
 
-def elicit(model: Model, scenarios: Any, *, name: str | None = None) -> ElicitedPrior:
+def elicit(model: ModelLike, scenarios: Any, *, name: str | None = None) -> ElicitedPrior:
     """Turn an expert's probabilities of response into a correlated prior for a missingness model.
 
     Each scenario's probability gets a normal prior on the link scale, centred on ``best`` and as wide as the

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,18 +13,16 @@ from mnarformula.engine.posterior import Posterior, Settings
 from mnarformula.engine.sampling.sample import sample
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref
+from mnarformula.results.protocols import ModelLike
 from mnarformula.results.quantities import quantity_draws, resolved
 from mnarformula.sensitivity.implied import MOST_ROWS, delta_models, subject_models
 from mnarformula.spec.types import Predictor, Spec, SubModel
-
-if TYPE_CHECKING:
-    from mnarformula.model import Model
 
 # Control variates are fitted to the draws, so they need many draws for each coordinate.
 DRAWS_PER_CONTROL = 10
 
 
-def local_sensitivity(model: Model, posterior: Posterior, quantities: Any = None) -> pd.DataFrame:
+def local_sensitivity(model: ModelLike, posterior: Posterior, quantities: Any = None) -> pd.DataFrame:
     """Differentiate posterior means in the deltas; see `Fit.local_sensitivity`.
 
     The derivative is the posterior covariance with the score of the log posterior in that delta, plus the
@@ -92,7 +90,7 @@ def _prior_scores(spec: Spec, posterior: Posterior) -> np.ndarray:
     return scores[:, spec.delta_places]
 
 
-def _check_at_zero(model: Model) -> None:
+def _check_at_zero(model: ModelLike) -> None:
     spec = model.spec
     if model.pattern_mixture is not None:
         raise MnarError(

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,8 @@ from mnarformula.engine.sampling.sample import sample
 from mnarformula.engine.summary import COLUMNS
 from mnarformula.errors import MnarError
 from mnarformula.results.pooling import Analysed
+from mnarformula.results.protocols import ModelLike
 from mnarformula.results.quantities import quantity_results, summarise_results
-
-if TYPE_CHECKING:
-    from mnarformula.model import Model
 
 SUMMARY_COLUMNS = list(COLUMNS)
 TARGET_ESS = 1000
@@ -42,7 +40,7 @@ class Task:
         Whether that posterior is this task's too, as for the shifts of a pattern mixture.
     """
 
-    model: Model
+    model: ModelLike
     quantities: Mapping[str, Any]
     seed: int
     settings: Settings = CELL

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,13 +21,11 @@ from mnarformula.inputs import finite_number
 from mnarformula.results.conditional_means import code_of
 from mnarformula.results.evaluate import Rows
 from mnarformula.results.latent_draws import bare, spread
+from mnarformula.results.protocols import FitLike
 from mnarformula.sensitivity.implied import delta_models, subject_models
 from mnarformula.spec.assumptions import history_words
 from mnarformula.spec.types import Spec, SubModel
 from mnarformula.wording import listing
-
-if TYPE_CHECKING:
-    from mnarformula.fit import Fit
 
 _POINTS, _DRAWS = 161, 4000
 
@@ -147,7 +145,9 @@ def missingness_model(spec: Spec, name: str | None = None) -> SubModel:
     raise MnarError(f"`submodel` must be one of {listing([each.name for each in found])}, not {name!r}.")
 
 
-def response_curve(fit: Fit, submodel: SubModel, against: str, x: np.ndarray, at: Mapping[str, Any]) -> Curve:
+def response_curve(
+    fit: FitLike, submodel: SubModel, against: str, x: np.ndarray, at: Mapping[str, Any]
+) -> Curve:
     """Evaluate the chance of responding along `x`, with any group effects at 0."""
     spec = fit.model.spec
     inputs = _Inputs(spec, submodel)
@@ -165,7 +165,7 @@ def response_curve(fit: Fit, submodel: SubModel, against: str, x: np.ndarray, at
 
 
 def plot_response(
-    fits: Mapping[str, Fit],
+    fits: Mapping[str, FitLike],
     against: str | None = None,
     at: Mapping[str, Any] | None = None,
     *,
@@ -230,7 +230,7 @@ def plot_response(
     return ax
 
 
-def _positions(fit: Fit, inputs: _Inputs, against: str, limits: tuple[float, float] | None) -> np.ndarray:
+def _positions(fit: FitLike, inputs: _Inputs, against: str, limits: tuple[float, float] | None) -> np.ndarray:
     seen = inputs.observed(against)
     if inputs.levels(against) or (limits is None and 0 < len(np.unique(seen)) <= 7):
         return np.unique(seen)

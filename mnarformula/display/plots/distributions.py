@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -31,11 +31,9 @@ from mnarformula.results.evaluate import Rows, own_rows
 from mnarformula.results.forward import draw_rows
 from mnarformula.results.impute import Gaps, draw_gaps, level_names
 from mnarformula.results.latent_draws import random_stream, spread, states
+from mnarformula.results.protocols import FitLike
 from mnarformula.spec.types import Spec, SubModel
 from mnarformula.wording import listing
-
-if TYPE_CHECKING:
-    from mnarformula.fit import Fit
 
 _DRAWS, _BINS, _TENTHS = 200, 20, 10
 _BARS: dict[str, Any] = {"facecolor": PALE, "edgecolor": GREY, "linewidth": 0.6}
@@ -97,7 +95,7 @@ def _arrange(drawings: Sequence[Drawing], ax: Axes | None, argument: str) -> Axe
 
 
 def plot_imputed(
-    fit: Fit, columns: str | Sequence[str] | None = None, ax: Axes | None = None
+    fit: FitLike, columns: str | Sequence[str] | None = None, ax: Axes | None = None
 ) -> Axes | Figure:
     """Draw, in a panel a variable, the distribution of its imputed values over that of its observed ones."""
     found = draw_gaps(fit.model.built, fit.posterior, columns, 2 * _DRAWS)
@@ -129,7 +127,7 @@ def _imputed_panel(spec: Spec, gaps: Gaps) -> Drawing:
     return draw
 
 
-def plot_check(fit: Fit, submodel: str | None = None, ax: Axes | None = None) -> Axes | Figure:
+def plot_check(fit: FitLike, submodel: str | None = None, ax: Axes | None = None) -> Axes | Figure:
     """Draw, in a panel a sub-model, the completed data against what the sub-model would replicate."""
     spec, posterior = fit.model.spec, fit.posterior
     known = {each.name or each.response: each for each in spec.interest_first if len(own_rows(spec, each))}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,13 +17,11 @@ from mnarformula.engine.summary import INTERVAL
 from mnarformula.errors import MnarError
 from mnarformula.results.conditional_means import is_transformed
 from mnarformula.results.estimands import subgroup_text
+from mnarformula.results.protocols import FitLike
 from mnarformula.results.quantities import Contrast, quantity_draws
 
-if TYPE_CHECKING:
-    from mnarformula.fit import Fit
 
-
-def changes(fit: Fit, contrast: Contrast, baseline: np.ndarray) -> np.ndarray:
+def changes(fit: FitLike, contrast: Contrast, baseline: np.ndarray) -> np.ndarray:
     """Give, as draws by `baseline`, the change for someone whose typical response is otherwise that."""
     submodel = fit.model.spec.interest
     if not has_units(submodel):
@@ -44,7 +42,7 @@ def changes(fit: Fit, contrast: Contrast, baseline: np.ndarray) -> np.ndarray:
         return submodel.transform.inverse(np.exp(moved) if logged else moved) - baseline
 
 
-def _typical_response(fits: Mapping[str, Fit]) -> str:
+def _typical_response(fits: Mapping[str, FitLike]) -> str:
     """Name what the predictor locates: one person's chance, mean or, under a transform, median."""
     specs = [fit.model.spec for fit in fits.values()]
     if is_chance(specs[0].interest):
@@ -54,7 +52,7 @@ def _typical_response(fits: Mapping[str, Fit]) -> str:
     return f"a person's {statistic} {specs[0].interest.response}"
 
 
-def baselines(fit: Fit, limits: tuple[float, float] | None = None) -> np.ndarray:
+def baselines(fit: FitLike, limits: tuple[float, float] | None = None) -> np.ndarray:
     """Cover the given range, or else most of the observed responses."""
     submodel = fit.model.spec.interest
     if limits is not None:
@@ -69,7 +67,7 @@ def baselines(fit: Fit, limits: tuple[float, float] | None = None) -> np.ndarray
 
 
 def plot_effect(
-    fits: Mapping[str, Fit],
+    fits: Mapping[str, FitLike],
     contrast: Any,
     *,
     limits: tuple[float, float] | None = None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -18,6 +18,7 @@ from mnarformula.display.plots.style import GREY, INK, VERMILION, panels
 from mnarformula.display.tables import flagged
 from mnarformula.errors import MnarError
 from mnarformula.inputs import name_list
+from mnarformula.results.protocols import FitLike
 from mnarformula.results.quantities import (
     UNDER_MAR,
     Contrast,
@@ -30,14 +31,10 @@ from mnarformula.results.quantities import (
 )
 from mnarformula.sensitivity.arguments import coefficient_labels
 from mnarformula.sensitivity.mar_fits import BASE
-
-if TYPE_CHECKING:
-    from mnarformula.fit import Fit
-    from mnarformula.grid import Grid
-    from mnarformula.study import Study
+from mnarformula.sensitivity.protocols import GridLike, StudyLike
 
 
-def fit_forest(fit: Fit, quantities: Any, ax: Axes | None) -> Axes:
+def fit_forest(fit: FitLike, quantities: Any, ax: Axes | None) -> Axes:
     """Draw some quantities, by default the slopes of the model of interest and the free deltas."""
     spec = fit.model.spec
     if quantities is None:
@@ -54,7 +51,9 @@ def fit_forest(fit: Fit, quantities: Any, ax: Axes | None) -> Axes:
     return forest(table, null=nulls.pop() if len(nulls) == 1 else None, ax=ax)
 
 
-def study_forest(study: Study, quantity: str | Sequence[str] | None, ax: Axes | None) -> Axes | Figure:
+def study_forest(
+    study: StudyLike, quantity: str | Sequence[str] | None = None, ax: Axes | None = None
+) -> Axes | Figure:
     """Draw, in a panel a quantity, its estimate under each model and in the extreme cells."""
     asked = name_list(quantity, "quantity") or list(study.quantities)
     names = [find_quantity(study.quantities, name) for name in asked]
@@ -68,7 +67,7 @@ def study_forest(study: Study, quantity: str | Sequence[str] | None, ax: Axes | 
     return figure
 
 
-def _forest_panel(study: Study, name: str, ax: Axes | None) -> Axes:
+def _forest_panel(study: StudyLike, name: str, ax: Axes | None) -> Axes:
     summary, quantity = study.summary(), study.quantities[name]
     table = summary[summary["quantity"] == name].set_index("model")
     looks = {BASE: {"marker": "D", "color": INK}}
@@ -86,7 +85,7 @@ def _forest_panel(study: Study, name: str, ax: Axes | None) -> Axes:
     return forest(table.rename(index=failed), label=label, null=null, looks=looks, ax=ax)
 
 
-def extreme_cells(grid: Grid, name: str) -> pd.DataFrame:
+def extreme_cells(grid: GridLike, name: str) -> pd.DataFrame:
     """Give the summaries of the passed cells with a quantity's lowest and highest mean, by their names."""
     summary = grid.summary()
     rows = summary[(summary["quantity"] == name) & ~summary["failed"]].sort_values("mean")
@@ -96,7 +95,7 @@ def extreme_cells(grid: Grid, name: str) -> pd.DataFrame:
     return ends.set_axis([f"{side}, {name}" for side, name in zip(sides, names, strict=False)])
 
 
-def effect_fits(study: Study, contrast: Contrast, name: str | None) -> dict[str, Fit]:
+def effect_fits(study: StudyLike, contrast: Contrast, name: str | None) -> dict[str, FitLike]:
     """Gather the distinct fits that can give a contrast, the base model's first, and the extreme cells."""
     fits, repeats = {}, study.repeats
     for model in dict.fromkeys((study.reference, *(each for each in study.fits if each not in repeats))):
@@ -115,7 +114,7 @@ def effect_fits(study: Study, contrast: Contrast, name: str | None) -> dict[str,
     return fits
 
 
-def response_contrasts(study: Study) -> dict[str, Contrast]:
+def response_contrasts(study: StudyLike) -> dict[str, Contrast]:
     """Pick the quantities that are effects on the response itself."""
     response = study.model.spec.interest.response
     return {
@@ -126,7 +125,10 @@ def response_contrasts(study: Study) -> dict[str, Contrast]:
 
 
 def study_effect(
-    study: Study, quantity: str | Contrast | None, limits: tuple[float, float] | None, ax: Axes | None
+    study: StudyLike,
+    quantity: str | Contrast | None = None,
+    limits: tuple[float, float] | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw Figure 6; see `Study.plot_effect`."""
     contrasts = response_contrasts(study)
@@ -145,7 +147,7 @@ def study_effect(
     return effects.plot_effect(fits, contrast, limits=limits, under_mar=under_mar, ax=ax)
 
 
-def study_contour(study: Study, quantity: str | None, **options: Any) -> Axes:
+def study_contour(study: StudyLike, quantity: str | None = None, **options: Any) -> Axes:
     """Draw Figure 4 or 5, marking every model that has a place among the grid's deltas."""
     grid = _grid(study)
     # A model whose deltas are all 0 would hide the mark of MAR.
@@ -159,7 +161,9 @@ def study_contour(study: Study, quantity: str | None, **options: Any) -> Axes:
     return grid_plots.plot_contour(grid, quantity, **defaults | options)
 
 
-def study_response(study: Study, against: str | None, at: Any, cells: Any, **options: Any) -> Axes:
+def study_response(
+    study: StudyLike, against: str | None = None, at: Any = None, cells: Any = None, **options: Any
+) -> Axes:
     """Draw Figure 2 for the base model and some cells, by default the corners of `Study.plausible`."""
     fits = {flagged(BASE, study.fits[BASE]): study.fits[BASE]} if BASE in study.fits else {}
     if cells is not None:
@@ -172,7 +176,7 @@ def study_response(study: Study, against: str | None, at: Any, cells: Any, **opt
     return curves.plot_response(fits, against, at, key=key, **options)
 
 
-def _grid(study: Study) -> Grid:
+def _grid(study: StudyLike) -> GridLike:
     if study.grid is None:
         raise MnarError("This study has no grid, because its base model has no deltas.")
     return study.grid
