@@ -6,10 +6,15 @@ from typing import ClassVar
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 import pytest
+from pytensor.compile import Mode
 from scipy import special, stats
 
 import mnarformula as mf
+from mnarformula.backends.symbolic import applied
+from mnarformula.engine.autodiff.program import Program
+from mnarformula.engine.autodiff.trace import Tape
 from mnarformula.families.lookup import REGISTERED, get_family
 from mnarformula.formula.custom import custom_functions
 from mnarformula.formula.functions import FUNCTIONS
@@ -277,3 +282,40 @@ def test_a_grid_sends_what_is_registered_to_fresh_processes():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         there = model.sensitivity([0, 0.5], executor=pool, **options)
     pd.testing.assert_frame_equal(there.summary(), model.sensitivity([0, 0.5], **options).summary())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(np.abs, np.sign, np.exp, np.expm1, np.log, np.log1p, np.log2, np.log10, np.sqrt, np.cbrt),
+        *(np.square, np.tanh, np.sinh, np.cosh, np.arcsinh),
+        *(special.gammaln, special.expit, special.log_expit, special.ndtr, special.log_ndtr),
+    ],
+    ids=lambda function: function.__name__,
+)
+def test_each_function_that_the_manual_lists_runs_on_the_tape_and_in_pytensor(function):
+    for x in (-3.0, 0.0, 0.4, 6.0):
+        with np.errstate(all="ignore"):
+            value, slope = function(x), (function(x + 1e-6) - function(x - 1e-6)) / 2e-6
+        if np.isfinite([value, slope]).all() and (x or function is np.arcsinh):
+            tape = Tape(1)
+            tape.close_section(function(tape.inputs))
+            found, gradient = Program(tape).gradients(np.array([[x]]))
+            np.testing.assert_allclose([found.item(), gradient.item()], [value, slope], rtol=1e-6, atol=1e-8)
+    symbolic = applied(function, pt.constant(0.4, dtype="float64"))
+    assert symbolic.eval(mode=Mode("py", "None")) == pytest.approx(function(0.4))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("role", ["response", "covariate"])
+def test_pymc_samples_a_registered_family_and_function_as_we_do(role):
+    mf.register_family(Gumbel)
+    mf.register_function("asinh", np.arcsinh)
+    data = simulated(Gumbel, 120, beta=1.0)
+    if role == "response":
+        priors = {"observed_asinh(v)": 0.7}
+        model = mf.Model("v ~ z", data, "gumbel", missingness="observed ~ asinh(v)", priors=priors)
+    else:
+        model = mf.Model("y ~ asinh(v)", data, impute=mf.Impute("v ~ z", "gumbel"))
+    options = QUICK | {"chains": 2, "cores": 1, "draws": 1000}
+    assert_agree(model.fit(**options), model.fit(inference_method="pymc", **options))

@@ -32,6 +32,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "logical_and": lambda a, b: pt.neq(a, 0) & pt.neq(b, 0),
     "logical_not": lambda a: pt.eq(a, 0),
     "logical_or": lambda a, b: pt.neq(a, 0) | pt.neq(b, 0),
+    "ndtr": lambda x: pt.exp(_log_ndtr(x)),
     "multiply": pt.mul,
     "negative": pt.neg,
     "not_equal": pt.neq,

@@ -75,7 +75,7 @@ def family_in_full(spec: Spec, submodel: SubModel) -> str:
     return text
 
 
-def mean_symbol(submodel: SubModel) -> Literal["μ", "π", "q", "p"]:
+def mean_symbol(submodel: SubModel) -> str:
     """Give the letter for a sub-model's mean, in both the graph and the equations."""
     if kind_of(submodel) == "number":
         return "μ"

@@ -18,6 +18,8 @@ from mnarformula.formula.response import IDENTITY, LOG, LOGIT, Transform
 type Eta = Sequence[Values]
 type Aux = Mapping[str, Values]
 
+LOG_ROOT_TAU = 0.5 * float(np.log(2 * np.pi))
+
 
 class Default(NamedTuple):
     """An auxiliary parameter's default prior, its domain and a first guess."""

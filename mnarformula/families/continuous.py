@@ -6,12 +6,11 @@ import numpy as np
 from scipy import special, stats
 
 from mnarformula.errors import MnarError
-from mnarformula.families.base import Aux, Default, Eta, Family, observed_sd, shape_default
+from mnarformula.families.base import LOG_ROOT_TAU, Aux, Default, Eta, Family, observed_sd, shape_default
 from mnarformula.families.links import capped_exp
 from mnarformula.formula.refs import Values
 from mnarformula.formula.steps import LARGEST_EXPONENT
 
-_LOG_ROOT_TAU = 0.5 * float(np.log(2 * np.pi))
 _NO_MEAN = 130.0  # a log mean that the inverse link reaches only where its predictor is 0 or less
 
 
@@ -40,7 +39,7 @@ class _Gaussian(Family):
         return rng.standard_normal(size)
 
     def logp(self, w: Values, eta: Eta, aux: Aux) -> Values:
-        return -0.5 * np.square(self._standardised(w, eta, aux)) - (np.log(aux["sigma"]) + _LOG_ROOT_TAU)
+        return -0.5 * np.square(self._standardised(w, eta, aux)) - (np.log(aux["sigma"]) + LOG_ROOT_TAU)
 
     def anchor(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
         return self.link.inverse(eta[0]), aux["sigma"]
@@ -127,7 +126,7 @@ class _SkewNormal(_Gaussian):
 
     def logp(self, w: Values, eta: Eta, aux: Aux) -> Values:
         z = self._standardised(w, eta, aux)
-        constant = (float(np.log(2)) - _LOG_ROOT_TAU) - np.log(aux["sigma"])
+        constant = (float(np.log(2)) - LOG_ROOT_TAU) - np.log(aux["sigma"])
         return special.log_ndtr(aux["alpha"] * z) - 0.5 * np.square(z) + constant
 
     def anchor(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:

@@ -6,11 +6,10 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from mnarformula.families.base import Aux, Default, Eta, Family, observed_sd
+from mnarformula.families.base import LOG_ROOT_TAU, Aux, Default, Eta, Family, observed_sd
 from mnarformula.families.sinh_arcsinh import from_normal, to_normal
 from mnarformula.formula.refs import Values
 
-_LOG_ROOT_TAU = 0.5 * float(np.log(2 * np.pi))
 _MEAN_NODES = 20
 _IMPOSSIBLE = -1e30  # finite, so that 0 times it is 0
 
@@ -60,7 +59,7 @@ class CensoredGaussian(Family):
     def logp(self, w: Values, eta: Eta, aux: Aux) -> Values:
         """Give the log density, or at a limit the log probability of lying beyond it."""
         z, log_slope = self._to_normal((w - eta[0]) * (1 / aux["sigma"]), aux)
-        density = log_slope - 0.5 * np.square(z) - (np.log(aux["sigma"]) + _LOG_ROOT_TAU)
+        density = log_slope - 0.5 * np.square(z) - (np.log(aux["sigma"]) + LOG_ROOT_TAU)
         if not self.kinks:
             return density
         side = self._side(w)
@@ -138,7 +137,7 @@ class TwoPart(SinhArcsinh):
     def logp(self, w: Values, eta: Eta, aux: Aux) -> Values:
         """Give the log density, or at a limit the log probability."""
         depth = (self.limits[0] - w) * (1 / aux["sigma"])
-        half_normal = -0.5 * np.square(depth) - (np.log(aux["sigma"]) + _LOG_ROOT_TAU - np.log(2))
+        half_normal = -0.5 * np.square(depth) - (np.log(aux["sigma"]) + LOG_ROOT_TAU - np.log(2))
         heap = (1 - self.in_heap(w)) * np.where(depth > 0, half_normal, _IMPOSSIBLE)
         return np.logaddexp(heap + eta[1], super().logp(w, eta, aux)) + special.log_expit(-eta[1])
 

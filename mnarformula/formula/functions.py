@@ -76,9 +76,9 @@ def _function[F: Callable[..., Meaning]](*names: str, takes: str = "number") -> 
     return register
 
 
-def _invertible(step: Monotone, **facts: Any) -> Monotone:
+def _invertible(step: Monotone, **limits: Any) -> Monotone:
     """Register an increasing function, which can then transform a response too."""
-    FUNCTIONS[step.name] = Function(lambda context, x: Apply(step, (x,)), **facts)
+    FUNCTIONS[step.name] = Function(lambda context, x: Apply(step, (x,)), **limits)
     return step
 
 

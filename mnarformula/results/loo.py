@@ -7,9 +7,9 @@ import pandas as pd
 import xarray as xr
 from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDDataLOO
-from scipy.optimize import brentq
 from scipy.special import expit, log_expit, logsumexp
 
+from mnarformula.engine.bridge_sampling import bridge
 from mnarformula.engine.conditional.pointwise import affordable_refits, held_out_likelihood, log_likelihood
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError, warn
@@ -132,15 +132,12 @@ def _bridge(fitted: np.ndarray, held_out: np.ndarray) -> np.ndarray | None:
     The arguments are the left-out person's log likelihood at each. The refit alone seldom visits the
     parameters that explain an outlier, and the fit seldom leaves them (Meng and Wong's bridge sampling).
     """
-    log_odds = np.append(fitted, held_out).clip(min=-1e12) + np.log(fitted.size / held_out.size)
-    if np.isnan(log_odds).any():
+    if np.isnan(fitted).any() or np.isnan(held_out).any():
         return None
-    ends = log_odds.min() - 20, log_odds.max() + 20
-    log_density = brentq(lambda guess: expit(guess - log_odds).sum() - held_out.size, *ends, maxiter=500)
-    shares = expit(log_density - log_odds)
-    if shares @ (1 - shares) < LEAST_OVERLAP:
+    _, log_odds = bridge(fitted, held_out)
+    if expit(log_odds) @ expit(-log_odds) < LEAST_OVERLAP:
         return None
-    return log_expit(log_density - log_odds) - np.log(held_out.size)
+    return log_expit(log_odds) - np.log(held_out.size)
 
 
 def dic(spec: Spec, posterior: Posterior, part: str = "joint", imputed: bool = False) -> pd.Series:

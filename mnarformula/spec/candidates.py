@@ -109,7 +109,8 @@ def candidate_terms(
     transition : bool
         Whether every row of the model has a previous wave.
     """
-    found, named = Candidates(), set()
+    found = Candidates()
+    named: set[str] = set()
     for formula in formulas:
         reader = _Reader(model_frame, formula, predictors, transition)
         slopes = [(group.factor, term) for group in formula.groups for term in group.terms]

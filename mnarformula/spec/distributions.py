@@ -16,7 +16,7 @@ from mnarformula.errors import MnarError
 from mnarformula.spec.types import Distribution, Parameter
 from mnarformula.wording import suggestion
 
-_BOUNDS = {"real": (-np.inf, np.inf), "positive": (0.0, np.inf), "correlation": (-1.0, 1.0)}
+DOMAIN_BOUNDS = {"real": (-np.inf, np.inf), "positive": (0.0, np.inf), "correlation": (-1.0, 1.0)}
 # PyMC's continuous distributions whose densities the sampler can differentiate. The others need a cosine, a
 # Bessel function or a package of their own.
 DISTRIBUTIONS = (
@@ -48,7 +48,7 @@ def start_within(prior: Distribution, parameter: Parameter) -> float:
         evaluate = _evaluator(prior.name, tuple(names))
         with np.errstate(all="ignore"):
             typical = float(evaluate(parameter.start, *values)[1])
-            low, high = _BOUNDS[parameter.domain]
+            low, high = DOMAIN_BOUNDS[parameter.domain]
             for start in (parameter.start, typical, *(value / 2 for value in values)):
                 # The start must lie strictly inside the support, not on its edge.
                 nudge = 1e-6 * (abs(start) or parameter.unit)

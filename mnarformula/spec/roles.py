@@ -115,7 +115,8 @@ def assign_roles(
     # What the complete variables already determine adds nothing, and needs no model.
     known = [name for name in statements.predictors if name in covariates or name in asked]
     known = [name for name in known if name not in (ledger.id, *statements.groups)]
-    unasked, unmodelled = [], set()
+    unasked: list[str] = []
+    unmodelled: set[str] = set()
     for name in sorted(candidates, key=lambda name: -np.unique(variables[name].values).size):
         if _follows_from(model_frame, name, [*known, *unasked]):
             continue
@@ -202,7 +203,7 @@ def _is_baseline(model_frame: ModelFrame, interest: Draft, name: str) -> bool:
     rows = np.flatnonzero(model_frame.own & model_frame.leading_rows(name))
     first = model_frame.panel.read(Ref(interest.response, first=True), rows)
     pairs = np.column_stack([first, model_frame.values(name, rows)])
-    return np.isfinite(pairs).all(axis=1).sum() >= _WITNESSES and dependencies(pairs, True).get(1) == [0]
+    return int(np.isfinite(pairs).all(axis=1).sum()) >= _WITNESSES and dependencies(pairs, True).get(1) == [0]
 
 
 def _follows_from(model_frame: ModelFrame, name: str, others: Sequence[str]) -> list[str]:

@@ -51,7 +51,8 @@ def read(path: str | PathLike[str]) -> tuple[str, Any]:
     source = as_path(path)
     if not source.is_file():
         raise MnarError(
-            f"There is no file {source}." + " A checkpoint folder cannot be loaded." * source.is_dir()
+            f"There is no file {source}."
+            + (" A checkpoint folder cannot be loaded." if source.is_dir() else "")
         )
     damaged = f"{source} is truncated or damaged, or is not a netCDF file. Copy it or save it again."
     try:

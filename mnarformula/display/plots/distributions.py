@@ -120,7 +120,7 @@ def _imputed_panel(spec: Spec, gaps: Gaps) -> Drawing:
         bins.draw(ax, bars, bins.shares(draws), gaps.name)
         ax.set_title(f"{len(gaps.slots):,} imputed, {len(observed):,} observed", size="small")
         return {
-            "observed" + ", at the same waves" * (len(panel.waves) > 1): Patch(**_BARS),
+            "observed, at the same waves" if len(panel.waves) > 1 else "observed": Patch(**_BARS),
             "imputed, with 95% interval": Line2D([], [], **_POINTS),
         }
 

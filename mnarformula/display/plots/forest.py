@@ -1,6 +1,7 @@
 """Forest plots: posterior means and 95% intervals, one row an estimate."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ def forest(
     lines = max((name.count("\n") + 1 for name in names), default=1)
     ax = one_panel(ax, height=1.1 + (0.12 + 0.16 * lines) * len(table))
     for place, (name, row) in enumerate(table.iterrows()):
-        look = {"marker": "o", "color": BLUE, **(looks or {}).get(str(name), {})}
+        look: dict[str, Any] = {"marker": "o", "color": BLUE, **(looks or {}).get(str(name), {})}
         ax.plot([row["lower"], row["upper"]], [place, place], color=look["color"], linewidth=1.6)
         ax.plot(row["mean"], place, markersize=5.5, **look)
     if null is not None:

@@ -12,14 +12,13 @@ from mnarformula.engine.likelihood.covariance_priors import covariance_blocks
 from mnarformula.engine.likelihood.prior_densities import log_density, support
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Values
+from mnarformula.spec.distributions import DOMAIN_BOUNDS
 from mnarformula.spec.types import Distribution, Parameter, Spec
-
-_DOMAINS = {"real": (-np.inf, np.inf), "positive": (0.0, np.inf), "correlation": (-1.0, 1.0)}
 
 
 def bounds(parameter: Parameter) -> tuple[float, float]:
     """Give the range that both a parameter's meaning and its prior allow."""
-    low, high = _DOMAINS[parameter.domain]
+    low, high = DOMAIN_BOUNDS[parameter.domain]
     if isinstance(parameter.prior, Distribution):
         least, most = support(parameter.prior)
         return max(low, least), min(high, most)

@@ -5,7 +5,7 @@ import numpy as np
 from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.posterior import LEAST_ESS, Settings
 from mnarformula.engine.quadrature.error_check import CHECK_POINTS, ROUGH_AIM, calibrate, spaced
-from mnarformula.engine.sampling import importance_weights as weights
+from mnarformula.engine.sampling import importance_weights
 from mnarformula.engine.sampling.diagnostics import Draws
 from mnarformula.engine.sampling.laplace import Mode, averaged, typical_draws
 from mnarformula.engine.sampling.profiles import shoulders
@@ -27,19 +27,19 @@ def by_importance(
         points = typical_draws(target, peaks, CHECK_POINTS, rng)
         target = calibrate(target, points, work, ROUGH_AIM, scan_all=False).usable().target
     # One of several modes could slide into another, and in few dimensions the weights soon teach as much.
-    if len(modes) == 1 and target.size > weights.FEW_DIMENSIONS:
+    if len(modes) == 1 and target.size > importance_weights.FEW_DIMENSIONS:
         peaks[0] = averaged(target, peaks[0], rng, work)
-    tuned = weights.tune(target, Proposal.around(peaks), length * settings.chains, rng, work)
+    tuned = importance_weights.tune(target, Proposal.around(peaks), length * settings.chains, rng, work)
 
     rules = None
-    for least in weights.attempts(target):
+    for least in importance_weights.attempts(target):
         if tuned.hopeless:
             break
         if rules is None:
             work.stage("Checking the integration")
             rules = calibrate(target, spaced(tuned.points), work).usable()
             target = rules.target
-        sampler = weights.Sampler(target, tuned.proposal, least, rng, work)
+        sampler = importance_weights.Sampler(target, tuned.proposal, least, rng, work)
         if draws := _enough(target, sampler, settings, length):
             draws.integration_error = rules.error(draws.chains.flat, work)
             if rules.accepts(draws.integration_error):
@@ -49,7 +49,9 @@ def by_importance(
     return None
 
 
-def _enough(target: Target, sampler: weights.Sampler, settings: Settings, length: int) -> Draws | None:
+def _enough(
+    target: Target, sampler: importance_weights.Sampler, settings: Settings, length: int
+) -> Draws | None:
     """Gather points until the resampled draws have the effective size that was asked for."""
     for growth in _GROWTH ** np.arange(_MOST_GROWTHS):
         # Resampling more draws than there are effective points loses less of what they hold.

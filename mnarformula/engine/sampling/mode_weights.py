@@ -1,8 +1,9 @@
 """Weigh separate modes by their mass, and mix their chains in those proportions."""
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
+from mnarformula.engine.bridge_sampling import bridge
 from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.sampling.chains import Chains
 from mnarformula.engine.sampling.importance_weights import resample
@@ -69,12 +70,4 @@ def _log_mass(
     fresh = proposal.draw(len(draws), rng)
     ours, theirs = (work.values(target, points) - proposal.log_density(points) for points in (draws, fresh))
     theirs = np.where(region(modes, fresh) == place, theirs, -np.inf)
-
-    def imbalance(log_mass: float) -> float:
-        return special.expit(theirs - log_mass).sum() - special.expit(log_mass - ours).sum()
-
-    return (
-        optimize.brentq(imbalance, ours.min() - 1e4, ours.max() + 1e4)
-        if np.isfinite(theirs).any()
-        else -np.inf
-    )
+    return bridge(ours, theirs)[0] if np.isfinite(theirs).any() else -np.inf

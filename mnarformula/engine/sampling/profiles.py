@@ -38,7 +38,10 @@ def shoulders(target: Target, modes: list[Mode], work: Work) -> list[Mode]:
     for mode in modes:
         sd, depth = np.linalg.norm(mode.metric.root, axis=1), _DEPTH - (modes[0].log_mass - mode.log_mass)
         scales = np.flatnonzero(positive & (sd[: positive.size] > _UNCERTAIN))
-        for place, direction in (*product(two_sided(spec)[0], (1, -1)), *product(scales, (1,))):
+        for place, direction in (
+            *product(map(int, two_sided(spec)[0]), (1, -1)),
+            *product(scales.tolist(), (1,)),
+        ):
             passed, at_mode = (
                 [],
                 _across(target.adapted(mode.point[None]), mode.point, place, sd[place], work),
