@@ -26,16 +26,17 @@ from mnarformula.display.plots.diagram import Diagram
 from mnarformula.display.text.dag import boxes_of
 from mnarformula.display.text.equations import sections_of
 from mnarformula.display.text.latex import Equations, to_latex
-from mnarformula.display.text.printout import printout
+from mnarformula.display.text.printout import account, printout
 from mnarformula.engine.posterior import Settings
 from mnarformula.engine.sampling.sample import sample
 from mnarformula.engine.threads import serial_blas
 from mnarformula.errors import MnarError, warn
 from mnarformula.fit import Fit
 from mnarformula.grid import Grid, run_grid
-from mnarformula.inputs import seed_number, whole_number
+from mnarformula.inputs import flag, seed_number, whole_number
 from mnarformula.results.pattern_mixture import departure_of
 from mnarformula.results.predictive import prior_predictive
+from mnarformula.results.predictive_checks import unexplained_runs
 from mnarformula.results.simulate import simulate
 from mnarformula.spec import updates
 from mnarformula.spec.arguments import define
@@ -158,6 +159,10 @@ class Model:
     def __repr__(self) -> str:
         return printout(self._built)
 
+    def describe(self) -> str:
+        """Write out every sub-model and prior. Printing a model does so only if that fits on two screens."""
+        return account(self._built)
+
     def _repr_html_(self) -> str:
         return in_html(*notebook.of_model(self))
 
@@ -236,13 +241,18 @@ class Model:
         model._missingness = model.pattern_mixture or self._missingness
         return model
 
-    def complete_cases(self) -> Self:
+    def complete_cases(self, rows: bool = False) -> Self:
         """Make the model of interest alone, on the people (rows, without `id`) complete in its variables.
 
         Values from `fill` do not count as observed. The constants of ``scale``, ``bs`` and the like stay
         those of this model, so that coefficients compare; it warns if a factor's reference level is lost.
+
+        Parameters
+        ----------
+        rows : bool
+            Whether to keep every complete row, even of people who have gaps, as lme4 and Stata do.
         """
-        definition, inherited = updates.complete_cases(self._built)
+        definition, inherited = updates.complete_cases(self._built, flag(rows, "rows"))
         try:
             return self.from_definition(definition, inherited)
         except MnarError as error:
@@ -328,7 +338,11 @@ class Model:
             )
         else:
             posterior = sample(self.spec, settings)
-        for problem in (*posterior.problems, *contradictions(self._built)):
+        for problem in (
+            *posterior.problems,
+            *contradictions(self._built),
+            *unexplained_runs(self._built, posterior),
+        ):
             warn(problem)
         fit = Fit(self, posterior)
         for alternative in fit.alternatives:

@@ -12,9 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mnarformula.display import notebook
+from mnarformula.display.markup import Table
 from mnarformula.display.page import Display, Displayed
 from mnarformula.display.plots import curves, grid_plots, study_plots
-from mnarformula.display.report.document import write_report
+from mnarformula.display.report.document import report_tables, write_report
 from mnarformula.display.report.methods import methods_paragraph
 from mnarformula.results.quantities import Contrast
 
@@ -203,7 +204,9 @@ class StudyViews(Displayed):
         """Write a paragraph, to adapt for a paper, on what the study did."""
         return methods_paragraph(self._study)
 
-    def report(self, path: str | PathLike[str], *, title: str | None = None) -> Path:
+    def report(
+        self, path: str | PathLike[str], *, title: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> Path:
         """Write the whole study as one HTML file, which needs no network and holds no row of the data.
 
         Parameters
@@ -211,10 +214,23 @@ class StudyViews(Displayed):
         path : str or path
             The file, which is replaced if it exists.
         title : str, optional
+        labels : dict, optional
+            From columns to their labels and units, such as ``{"hpay": "Hourly pay (£)"}``. Parameters are
+            then put into words too; a parameter or a quantity can also have an entry of its own.
 
         Returns
         -------
         pathlib.Path
             The file that was written.
         """
-        return write_report(self._study, path, title)
+        return write_report(self._study, path, title, labels)
+
+    def tables(self, labels: Mapping[str, str] | None = None) -> dict[str, Table]:
+        """Give the report's main tables by name, each with the methods ``to_csv`` and ``to_latex``.
+
+        Parameters
+        ----------
+        labels : dict, optional
+            As for `report`.
+        """
+        return report_tables(self._study, labels)

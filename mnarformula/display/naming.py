@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 SAMPLERS = {
     "nuts": "NUTS",
     "importance": "importance sampling",
+    "laplace": "a normal approximation",
     "pymc": "PyMC's samplers",
     "nutpie": "nutpie's NUTS",
     "numpyro": "NumPyro's NUTS",

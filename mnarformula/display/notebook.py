@@ -11,6 +11,8 @@ from mnarformula.display.page import Display, Piece
 from mnarformula.display.plots import grid_plots
 from mnarformula.display.plots.cells import FAILED
 from mnarformula.display.responses import family_in_full
+from mnarformula.display.text.printout import design_facts
+from mnarformula.results.predictive_checks import unexplained_runs
 from mnarformula.sensitivity.arguments import name_of_zero
 from mnarformula.sensitivity.conclusions import quoted
 from mnarformula.sensitivity.mar_fits import FREE_DELTA
@@ -55,6 +57,7 @@ def of_model(model: Model) -> Display:
         *([Piece("text", f"Deltas: {'; '.join(model.deltas)}")] if model.deltas else []),
         Piece("table", submodels(model)),
         Piece("table", tables.counts(model)),
+        Piece("table", Table.of((), design_facts(model.built)), "Survey design"),
         *(Piece("note", note) for note in model.ledger.notes),
         Piece("table", tables.completion(model)),
         Piece("table", Table.of(("parameter", "prior"), priors), "Priors", folded=True),
@@ -64,14 +67,14 @@ def of_model(model: Model) -> Display:
 def of_fit(fit: Fit) -> Display:
     """Show any failed check, what was assumed, and the estimates."""
     posterior, spec = fit.posterior, fit.model.spec
-    fixed = fixed_values(spec)
+    fixed, runs = fixed_values(spec), unexplained_runs(fit.model.built, posterior)
     chains, draws, _ = posterior.values.shape
     sampling = f"{chains} x {draws:,} draws by {SAMPLERS[posterior.method]}, seed {posterior.seed}."
     if not posterior.problems:
-        doubted = any(alternative.warns for alternative in fit.alternatives)
+        doubted = runs or any(alternative.warns for alternative in fit.alternatives)
         sampling += " The computation passed its checks." if doubted else " Every check passed."
     return f"Fit: {spec.interest.formula}", [
-        *(Piece("alert", problem) for problem in posterior.problems),
+        *(Piece("alert", problem) for problem in (*posterior.problems, *runs)),
         *(
             Piece("alert" if alternative.warns else "note", str(alternative))
             for alternative in fit.alternatives
@@ -135,12 +138,14 @@ def range_text(study: Study) -> str:
 
 
 def notes(study: Study) -> list[Piece]:
-    """Show a study's notes. Only a fit that failed, or an alternative to the base model, is cause for alarm."""
+    """Show a study's notes. Only a fit that failed, or a doubt about the base model, is cause for alarm."""
     pieces = [
         Piece("alert", f"In the base model: {alternative}")
         for alternative in study.fits[study.reference].alternatives
         if alternative.warns
     ]
+    fit = study.fits[study.reference]
+    pieces += [Piece("alert", runs) for runs in unexplained_runs(fit.model.built, fit.posterior)]
     pieces += [Piece("alert" if FAILED in note else "note", note) for note in study.notes]
     if free := [name for name, why in study.left_out.items() if why == FREE_DELTA]:
         pieces.append(Piece("note", f"As asked, no model with a free delta was fitted: {quoted(free)}."))

@@ -28,7 +28,7 @@ class Diagnosis:
     problems : tuple of str
         Each failed check, with its remedy.
     method : str
-        ``"importance"``, ``"nuts"``, or the fit's `inference_method`.
+        ``"importance"``, ``"nuts"``, ``"laplace"`` (for a large survey), or the fit's `inference_method`.
     convergence : DataFrame
         ``ess_bulk`` and ``r_hat`` for each free parameter. Under importance sampling the chains are slices of one
         sample, so R-hat checks nothing.
@@ -103,6 +103,8 @@ class Diagnosis:
 
     def _sampling(self) -> list[str]:
         size = f"{self.chains} x {self.draws:,} draws"
+        if self.method == "laplace":
+            return [f"Sampling: {size} from the normal approximation at the mode."]
         if self.method != "importance":
             sampler = "NUTS" if self.method == "nuts" else self.method
             lines = [f"Sampling: {sampler}, {size}, {self.divergences} divergent."]

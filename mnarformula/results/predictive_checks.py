@@ -17,9 +17,13 @@ from mnarformula.results.evaluate import Rows, own_rows
 from mnarformula.results.forward import draw_rows
 from mnarformula.results.impute import level_names
 from mnarformula.results.latent_draws import random_stream, spread, states
+from mnarformula.spec.build import Built
+from mnarformula.spec.history import MARKED, follows_gap, history_term, without_history
 from mnarformula.spec.types import Spec, SubModel
 
 _BINS = 10
+RUNS = "runs of gaps"
+_DRAWS_FOR_RUNS = 40
 
 
 def check_fit(spec: Spec, posterior: Posterior, count: int) -> pd.DataFrame:
@@ -48,6 +52,30 @@ def check_fit(spec: Spec, posterior: Posterior, count: int) -> pd.DataFrame:
         lines.append((*key, data.mean(), copy.mean(), *np.quantile(copy, INTERVAL), p_value))
     columns = ["submodel", "statistic", "data", "replicated", "lower", "upper", "p_value"]
     return pd.DataFrame(lines, columns=columns).set_index(columns[:2])
+
+
+def unexplained_runs(built: Built, posterior: Posterior) -> tuple[str, ...]:
+    """Describe each missingness model under which a gap follows a gap markedly less often than in the data."""
+    spec, sentences = built.spec, []
+    for submodel in without_history(spec):
+        rows = submodel.rows[follows_gap(spec, submodel, submodel.rows)]
+        lost = spec.panel.variables[submodel.response].by_row[rows] != submodel.responding
+        drawn = states(spec, posterior, spread(posterior, _DRAWS_FOR_RUNS), RUNS)
+        etas = (Rows(spec, state, rows).eta(submodel) for state in drawn)
+        expected = (
+            1 - np.vstack([np.exp(submodel.family.logp(submodel.responding, eta, {})) for eta in etas]).mean()
+        )
+        if lost.mean() - expected > max(MARKED, 3 * np.sqrt(expected * (1 - expected) / rows.size)):
+            term = history_term(spec, submodel, built.definition.data.columns)
+            remedy = (
+                "Nobody returns, so use a `dropout` formula." if lost.all() else f"Add {term} to the formula."
+            )
+            sentences.append(
+                f"Gaps in {submodel.subject} come in runs: {lost.mean():.0%} of the waves after a gap are "
+                f"missed too, where {submodel.formula!r} expects {expected:.0%}. A delta can mistake that for "
+                f"dependence on the unseen value, even in its sign. {remedy}"
+            )
+    return tuple(sentences)
 
 
 def _copies(spec: Spec, rng: np.random.Generator) -> np.ndarray | None:
@@ -96,6 +124,8 @@ def _level_statistics(
                 f"share {submodel.event} at {panel.waves[place]}",
                 events[:, :, wave == place, 1].mean(axis=-1),
             )
+    if submodel.role == "missingness" and (after_gap := follows_gap(view.spec, submodel, view.rows)).any():
+        yield RUNS, (raw[..., after_gap] != submodel.responding).mean(axis=-1)
     free = ~view.absorbed(submodel)[..., None]
     excess, variance = (events - chances) * free, chances * (1 - chances) * free
     yield "misfit along the predictor", _misfit(chances[..., 0], excess, variance)

@@ -3,13 +3,15 @@
 What no formula describes keeps the data's own pattern, which is ignorable because no drawn value affects it.
 """
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mnarformula.data.ledger import Ledger
 from mnarformula.data.panel import Panel
 from mnarformula.engine.likelihood.unknowns import State
+from mnarformula.formula.parser.parse import history_parts, parse
 from mnarformula.results.evaluate import Rows
 from mnarformula.results.forward import draw_rows
 from mnarformula.spec.types import Spec, SubModel
@@ -25,14 +27,33 @@ class Losses:
         For each variable that can go missing, draws by slots.
     outcomes : dict of str to ndarray
         For each missingness model by name, its indicator as draws by the panel's rows; NaN where not at risk.
+    unanswered : ndarray of bool
+        Draws by rows: the waves that are not answered at all.
     """
 
     hidden: dict[str, np.ndarray]
     outcomes: dict[str, np.ndarray]
+    unanswered: np.ndarray
 
 
 def draw_losses(spec: Spec, ledger: Ledger, state: State, rng: np.random.Generator) -> Losses:
     """Draw the missingness that a finished state leads to."""
+    words = {name for each in spec.missingness for name in parse(each.formula).history}
+    history = {name: history_parts(name, ledger.response) for name in words - ledger.observed.keys()}
+    # With the same random numbers, each pass settles one more wave from the history that the last one drew.
+    for _ in range(len(spec.panel.waves) - 1 if history else 0):
+        losses, values = _draw_given_history(spec, ledger, state, copy.deepcopy(rng)), dict(state.values)
+        for name, (event, column) in history.items():
+            if event == "present":
+                values[name] = 1.0 - losses.unanswered
+            elif column in losses.hidden:
+                hidden = losses.hidden[column][:, spec.panel.variables[column].slot]
+                values[name] = (hidden == (event == "missing")) * 1.0
+        state = replace(state, values=values)
+    return _draw_given_history(spec, ledger, state, rng)
+
+
+def _draw_given_history(spec: Spec, ledger: Ledger, state: State, rng: np.random.Generator) -> Losses:
     panel, response, count = spec.panel, spec.interest.response, len(state.parameters)
     models = spec.missingness
     outcomes = {}
@@ -87,7 +108,12 @@ def draw_losses(spec: Spec, ledger: Ledger, state: State, rng: np.random.Generat
             missing[:, variable.slot] |= absent | (gone & ((modelled & (not outlasts)) | (name == response)))
         hidden[name] = missing
     _keep_answered(spec, hidden, surveyed & ~absent & ~gone)
-    return Losses(hidden, outcomes)
+    answers = [
+        ~hidden[name][:, variable.slot] if name in hidden else ledger.observed[name] & ~absent & ~gone
+        for name in (response, *ledger.completion)
+        if (variable := panel.variables[name]).varies_by == "row" and name not in ledger.groups
+    ]
+    return Losses(hidden, outcomes, ~np.any(answers, axis=0))
 
 
 def eligible_rows(submodel: SubModel) -> np.ndarray:

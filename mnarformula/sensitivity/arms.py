@@ -15,7 +15,7 @@ type Split = tuple[np.ndarray, list[str]]
 
 
 def groups_by_delta(spec: Spec, submodel: SubModel, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Divide `rows` by the known factors and indicators that multiply a delta, keeping their order."""
+    """Divide `rows` by reason, and by the known factors and indicators that multiply a delta, in their order."""
     parts = {
         name: part
         for predictor in submodel.predictors
@@ -24,6 +24,10 @@ def groups_by_delta(spec: Spec, submodel: SubModel, rows: np.ndarray) -> dict[st
         for name, part in zip(term.part_names, term.parts, strict=True)
     }
     splits = []
+    if submodel.event == "reason":
+        reasons = spec.panel.variables[submodel.response]
+        codes, names = reasons.by_row[rows], reasons.levels or ()
+        splits.append((codes, [f"reason = {level_label(names[int(code)])}" for code in codes]))
     for name, part in parts.items():
         refs = sorted(part.argument.refs)
         if not refs or any(ref.effect for ref in refs) or has_gaps(spec, refs, rows).any():

@@ -19,6 +19,7 @@ from mnarformula.sensitivity.checkpoint import data_digest, model_digest
 from mnarformula.sensitivity.inheritance import carried_over
 from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, MAR, NOT_TRIED, assumes_mar, mar_name
 from mnarformula.spec.definition import PatternMixture
+from mnarformula.spec.history import follows_gap, history_term, without_history
 from mnarformula.spec.updates import with_auxiliaries
 from mnarformula.wording import join_with_and, listing
 
@@ -84,7 +85,7 @@ def _identity(model: Model) -> tuple[str, ...]:
 
 def _proposed(model: Model, planned: StudyModels) -> dict[str, Model]:
     variants = {}
-    for propose in (_other_errors, _other_transform, _other_missingness, _no_exclusions):
+    for propose in (_other_errors, _other_transform, _other_missingness, _response_history, _no_exclusions):
         for name, changes in propose(model):
             try:
                 variants[name], dropped = carried_over(model, model.update(**changes))
@@ -240,6 +241,21 @@ def _other_missingness(model: Model) -> Iterator[Proposal]:
     elif missingness and all(submodel.event != "reason" for submodel in model.spec.submodels):
         link = "probit" if missingness[0].link == "logit" else "logit"
         yield f"{link} missingness", {"missingness": [replace(each, link=link) for each in missingness]}
+
+
+def _response_history(model: Model) -> Iterator[Proposal]:
+    spec, missingness = model.spec, list(model.definition.selection)
+    # Where nobody returns from a gap, the term would have no finite coefficient.
+    lacking = [
+        submodel
+        for submodel in without_history(spec)
+        if (spec.responses(submodel) == submodel.responding)[follows_gap(spec, submodel, submodel.rows)].any()
+    ]
+    for submodel in lacking:
+        place, term = spec.missingness.index(submodel), history_term(spec, submodel, model.data.columns)
+        missingness[place] = replace(missingness[place], formula=f"{submodel.formula} + {term}")
+    if lacking:
+        yield "response history", {"missingness": missingness}
 
 
 def _no_exclusions(model: Model) -> Iterator[Proposal]:

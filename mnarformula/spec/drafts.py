@@ -106,6 +106,11 @@ class ModelFrame:
         """Set a variable."""
         self.panel = replace(self.panel, variables={**self.panel.variables, name: variable})
 
+    def offer(self, name: str, variable: Variable) -> None:
+        """Add a variable that formulas can name."""
+        self.put(name, variable)
+        self._given.append(name)
+
     def note(self, sentence: str) -> None:
         """Add to the ledger's notes, which every display of the model shows."""
         self.ledger = replace(self.ledger, notes=(*self.ledger.notes, sentence))

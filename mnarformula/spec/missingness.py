@@ -16,6 +16,7 @@ from mnarformula.formula.response import Transform
 from mnarformula.formula.terms import Term
 from mnarformula.spec.arguments import as_mask
 from mnarformula.spec.drafts import Draft, ModelFrame
+from mnarformula.spec.history import add_history
 from mnarformula.spec.statements import Selection
 
 
@@ -23,6 +24,8 @@ def draft_missingness(
     model_frame: ModelFrame, selections: Sequence[Selection]
 ) -> tuple[list[Draft], list[np.ndarray | None]]:
     """Draft each formula, and give its `rows` as an array over the data's rows and then the added ones."""
+    words = dict.fromkeys(name for selection in selections for name in selection.formula.history)
+    add_history(model_frame, [name for name in words if name not in model_frame.panel.variables])
     masks = [_chosen_rows(model_frame, selection) for selection in selections]
     seen = model_frame.ledger.observed[model_frame.ledger.response]
     last = model_frame.panel.highest(model_frame.panel.wave, seen)[model_frame.panel.person]

@@ -94,8 +94,15 @@ class Statements:
         return [
             name
             for name in formula.names
-            if name not in formula.specials or (not looks_back and name in columns)
+            if (name not in formula.specials or (not looks_back and name in columns))
+            and not (looks_back and name in self.history)
         ]
+
+    @cached_property
+    def history(self) -> list[str]:
+        """The missingness formulas' words for response history. A column of the same name comes first."""
+        names = _unique(name for selection in self.selections for name in selection.formula.history)
+        return [name for name in names if name not in self.definition.data.columns]
 
     @cached_property
     def predictors(self) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mnarformula.data.frames import is_blank
 from mnarformula.data.restore import completed_frame
 from mnarformula.errors import MnarError, warn
 from mnarformula.formula.expressions import Indicators
@@ -136,6 +137,16 @@ def complete_rows(built: Built) -> np.ndarray:
     return np.bincount(person, ~_known_rows(built) | built.spec.panel.external)[person] == 0
 
 
+def _listwise_rows(built: Built) -> np.ndarray:
+    """Mark the complete rows, whatever else is missing for their people."""
+    if any(ref.lag or ref.first for each in built.spec.interest.all_predictors for ref in each.refs):
+        raise MnarError(
+            "Deleting rows would delete values that lag() or first() reads. Put those in columns of their "
+            "own, or leave out rows=True."
+        )
+    return _known_rows(built) & ~built.spec.panel.external
+
+
 def usable_rows(built: Built) -> np.ndarray:
     """List the rows of the model of interest on which everything that it reads was observed."""
     rows = np.intersect1d(np.flatnonzero(_known_rows(built)), built.spec.interest.rows)
@@ -164,12 +175,12 @@ def _known_rows(built: Built) -> np.ndarray:
     return complete
 
 
-def complete_cases(built: Built) -> tuple[Definition, Inherited]:
+def complete_cases(built: Built, listwise: bool = False) -> tuple[Definition, Inherited]:
     """Define the model of interest alone, on the complete cases and with the same transform constants."""
     panel, ledger, parent = built.spec.panel, built.ledger, built.definition
-    rows = np.flatnonzero(complete_rows(built))
+    rows = np.flatnonzero(_listwise_rows(built) if listwise else complete_rows(built))
     if not rows.size:
-        who = "Nobody is" if parent.id else "No row is"
+        who = "Nobody is" if parent.id and not listwise else "No row is"
         raise MnarError(
             f"{who} complete in the variables of the model of interest, so there are no complete cases."
         )
@@ -186,6 +197,18 @@ def complete_cases(built: Built) -> tuple[Definition, Inherited]:
         whole = completed_frame(parent.data, panel, ledger, {})
         for name in carried:
             data[name] = whole[name].array[positions]
+    for name in parent.design_columns:
+        # It may be written only on a row that is left out.
+        holders = (panel.source >= 0) & ~is_blank(parent.data[name])[panel.source]
+        people = panel.person[rows[np.argsort(panel.source[rows])]]
+        data[name] = parent.data[name].array[panel.highest(panel.source, holders)[people]]
+    if listwise and parent.time is not None and built.spec.interest.residuals is None:
+        # Without waves, the deleted rows do not come back as absent ones.
+        if panel.variables[parent.time].levels is not None:
+            data[parent.time] = pd.Categorical(
+                data[parent.time], ledger.labels[parent.time], panel.variables[parent.time].ordered
+            )
+        parent = replace(parent, time=None, waves=None, entry=None)
     definition = replace(
         parent,
         data=data,

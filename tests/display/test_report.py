@@ -97,11 +97,13 @@ def test_report_holds_the_study(study, html):
     drawn = " ".join(map(words_of, page.figures))
     for label in (
         "probability that pay is observed",
-        "δ₂ = 0.3",
         "MSE of imputed pay",
         "pay when edu is none",
     ):
         assert label in drawn
+    cells = study.grid.summary().groupby("quantity")
+    assert ((cells["mean"].max() - cells["mean"].min()) < 0.25 * cells["sd"].mean()).all()
+    assert "in every cell." not in page.words and "moves by less than 0.25 of its SD" in page.words
 
 
 def test_report_holds_nobodys_id_or_values(pay, html):
@@ -175,8 +177,8 @@ def test_users_text_stays_text_in_dot(awkward):
         ((0.2234, 0.141, 0.309), "0.22 (0.14, 0.31)"),
         ((-0.0001, -0.4, 0.4), "0.00 (−0.40, 0.40)"),
         ((0.00121, 0.00101, 0.00142), "0.00121 (0.00101, 0.00142)"),
-        ((23.61, 3.62, 386.94), "23.6 (3.6, 386.9)"),
-        ((25310.4, 21000.2, 29000.9), "25,310 (21,000, 29,001)"),
+        ((23.61, 3.62, 386.94), "24 (4, 387)"),
+        ((25310.4, 21000.2, 29000.9), "25,300 (21,000, 29,000)"),
         ((np.nan, np.nan, np.nan), "–"),
     ],
 )

@@ -37,13 +37,13 @@ def test_the_verdict_says_which_intervals_hold_no_effect(estimates, verdict):
 def test_digits_line_up_and_the_intercept_comes_last():
     found = findings({"base": (-2.63, -4.7, -0.702), "t": (-1, -3, 1)}, quantities=("Intercept", "x"))
     first, last = about_quantities(found, {"Intercept": "Intercept", "x": "x"})
-    assert "x ranges from -2.63 (-4.70 to -0.70) to -1.00 (-3.00 to 1.00)" in first
+    assert "x ranges from -2.6 (-4.7 to -0.7) to -1.0 (-3.0 to 1.0)" in first
     assert "Intercept" in last
 
 
 @pytest.mark.parametrize("chosen", [False, True])
 def test_each_move_is_measured_from_its_own_mar_fit_and_failures_are_named(chosen):
-    means = {"MAR": 5, "base": 4.5, "t, MAR": 3, "t": 3.25, "log, MAR": 6, "log": -9}
+    means = {"MAR": 5, "base": 4.5, "t, MAR": 3, "t": 3.3, "log, MAR": 6, "log": -9}
     cells = pd.DataFrame(
         {"d": [0, 1, 2], "quantity": "x", "mean": [5, 7, -8], "failed": [False, False, True]}
     )
@@ -56,11 +56,8 @@ def test_each_move_is_measured_from_its_own_mar_fit_and_failures_are_named(chose
     )
     (text,) = about_quantities(found, {"x": "x"})
     assert text.startswith("Across 5 models and 2 cells") and ("plausible" in text) == chosen
-    assert "still under MAR, it is 3.00 for “t” and 6.00 for “log”." in text
-    assert (
-        "moves it by -0.50 for “base” and +0.25 for “t”. The cells move it from MAR by +0.00 to +2.00."
-        in text
-    )
+    assert "still under MAR, it is 3.0 for “t” and 6.0 for “log”." in text
+    assert "moves it by -0.5 for “base” and +0.3 for “t”. The cells move it from MAR by +0.0 to +2.0." in text
     assert text.endswith("leaves out “log” (failed its checks); 1 cell that failed its checks.")
 
 

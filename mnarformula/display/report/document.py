@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from os import PathLike
@@ -12,19 +13,22 @@ from typing import TYPE_CHECKING, Any
 
 from mnarformula.data.patterns import tally_panel
 from mnarformula.display import notebook, tables
-from mnarformula.display.markup import Table, estimate, figure, render
+from mnarformula.display.markup import Cell, Table, estimate, figure, render
 from mnarformula.display.page import Piece, filled
 from mnarformula.display.plots import paths
 from mnarformula.display.plots.grid_plots import cell_fits, cell_key, cell_name, has_surface
 from mnarformula.display.plots.patterns import plot_patterns
 from mnarformula.display.plots.study_plots import response_contrasts
 from mnarformula.display.plots.style import offscreen, to_data_uri
+from mnarformula.display.report.labels import Labels
 from mnarformula.display.report.methods import SOURCE, methods_paragraph, versions
 from mnarformula.display.responses import has_units
 from mnarformula.display.text.equations import sections_of
+from mnarformula.display.text.printout import design_facts
 from mnarformula.errors import MnarError, MnarWarning
 from mnarformula.files import as_path
 from mnarformula.results.conditional_means import is_linear
+from mnarformula.results.nonresponse import by_response, missing_information
 from mnarformula.results.quantities import is_intercept, no_effect
 from mnarformula.sensitivity.arguments import name_of_zero
 from mnarformula.sensitivity.implied import delta_models
@@ -37,6 +41,9 @@ if TYPE_CHECKING:
 
 # With no `quantities`, a study tracks every coefficient. All are tabulated, but only this many are drawn.
 _MOST_DRAWN, _MOST_ROWS = 6, 10
+_MODEL, _METHODS = "The base model", "A methods paragraph to adapt"
+# Estimates that differ by fewer SDs than this would be drawn as a flat line, or as contours of noise.
+_FLAT = 0.25
 _CAVEAT = (
     "The observed data cannot establish why values are missing. A delta, which measures the departure from "
     "missingness at random (MAR), is learnt only through assumptions: the error distribution, the functional "
@@ -44,28 +51,43 @@ _CAVEAT = (
 )
 
 
-def write_report(study: Study, path: str | PathLike[str], title: str | None) -> Path:
+def write_report(
+    study: Study, path: str | PathLike[str], title: str | None, labels: Mapping[str, str] | None
+) -> Path:
     """Write the report; see `Study.report`."""
     target = as_path(path)
     if target.is_dir() or not target.parent.is_dir():
         raise MnarError(f"Cannot write the report to {str(path)!r}: name a file in a folder that exists.")
+    words, checks = _labels(study, labels), _quietly(tables.checks, study.fits[study.reference])
     sections = {
-        "Results": _results,
+        "Results": partial(_results, checks=checks),
         "What is missing": _data,
-        "The base model": _model,
+        _MODEL: _model,
         "Sensitivity to the assumptions": _assumptions,
         "Sensitivity to the deltas": _parameters,
-        "Checks of fit": _checks,
+        "Checks of fit": partial(_checks, checks=checks),
         "Computation": _computation,
-        "A methods paragraph to adapt": lambda study: [Piece("text", methods_paragraph(study))],
+        _METHODS: lambda study: [Piece("text", methods_paragraph(study))],
     }
-    # The report states every failed check itself.
-    with offscreen(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", MnarWarning)
-        written = {heading: pieces for heading, write in sections.items() if (pieces := filled(write(study)))}
+
+    def finished(heading: str) -> list[Piece]:
+        # The formulas, and what is said beside them, keep the names that they were written in.
+        own = _labels(study, None) if heading in (_MODEL, _METHODS) else words
+        pieces = [_finished(piece, own) for piece in sections[heading](study)]
+        if heading == _MODEL:
+            pieces.insert(
+                0,
+                Piece(
+                    "table", Table.of(("name", "label"), words.given.items()), "The names in the formulas."
+                ),
+            )
+        return filled(pieces)
+
+    with offscreen():
+        written = {heading: pieces for heading in sections if (pieces := _quietly(finished, heading))}
     html = render(
         "report.html",
-        title=title or f"Sensitivity analysis for missing {study.model.spec.interest.response}",
+        title=title or f"Sensitivity analysis for missing {words.phrase(study.model.spec.interest.response)}",
         formula=study.model.spec.interest.formula,
         date=date.today().isoformat(),
         sections=written,
@@ -78,10 +100,51 @@ def write_report(study: Study, path: str | PathLike[str], title: str | None) -> 
     return target
 
 
+def report_tables(study: Study, labels: Mapping[str, str] | None) -> dict[str, Table]:
+    """Give the tables that a paper would print; see `Study.tables`."""
+    words, fit = _labels(study, labels), study.fits[study.reference]
+    makers: dict[str, Callable[[], Table]] = {
+        "estimates": partial(tables.by_model, study),
+        "ranges": partial(tables.ranges, study),
+        "against MAR": partial(tables.against_mar, study),
+        "parameters": partial(tables.comparison, study, list(study.fits), study.reference),
+        "design": partial(Table.of, (), design_facts(study.model.built)),
+        "respondents": partial(_respondents, study),
+        "missing information": partial(_missing_information, study),
+        "checks": partial(tables.checks, fit),
+    }
+    if study.grid is not None and not study.grid.failed.all():
+        makers["extremes"] = partial(tables.extremes, study.extremes(), study.grid.deltas)
+    return {name: words.table(table) for name, make in makers.items() if (table := _quietly(make)).rows}
+
+
+def _labels(study: Study, given: Mapping[str, str] | None) -> Labels:
+    return Labels(given, [model.spec for model in study.models.values()], study.quantities)
+
+
+def _quietly[T](function: Callable[..., T], *arguments: Any) -> T:
+    """Call without warnings, since the report states every failed check itself."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", MnarWarning)
+        return function(*arguments)
+
+
+def _finished(piece: Piece, words: Labels) -> Piece:
+    """Reword a piece, and turn a figure into an image."""
+    content = piece.content
+    if piece.kind == "figure":
+        content = to_data_uri(words.figure(content))
+    elif piece.kind == "table":
+        content = words.table(content)
+    elif piece.kind != "equations":
+        content = words.prose(content)
+    return replace(piece, content=content, caption=words.prose(piece.caption))
+
+
 def _figure(draw: Callable[[], Any], caption: str) -> Piece:
     """Draw a figure, or say why this study has none."""
     try:
-        return Piece("figure", to_data_uri(draw().figure), caption)
+        return Piece("figure", draw().figure, caption)
     except MnarError as error:
         return Piece("note", f"Not drawn: {caption.split('. ')[0].rstrip('.')}. {error}")
 
@@ -95,9 +158,16 @@ def _cells(study: Study) -> str:
     return "the cells chosen as plausible" if study.cells_chosen else "the grid"
 
 
-def _results(study: Study) -> Iterator[Piece]:
+def _results(study: Study, checks: Table) -> Iterator[Piece]:
     notes = notebook.notes(study)
     yield from (note for note in notes if note.kind == "alert")
+    if missed := [f"{row[1]} for “{row[0]}”" for row in checks.rows if "marked" in row[-1].look]:
+        shown = "; ".join(missed[:_MOST_ROWS]) + ("; and others" if missed[_MOST_ROWS:] else "")
+        yield Piece(
+            "alert",
+            f"The {study.reference} model fails {len(missed)} of {len(checks.rows)} predictive checks: {shown}. "
+            "Its imputations rest on its fit; see “Checks of fit”.",
+        )
     yield from (Piece("text", sentence) for sentence in study.conclusions()[: len(study.quantities)])
     yield from (note for note in notes if note.kind != "alert")
     yield Piece("table", tables.definitions(study), "What is estimated.")
@@ -128,6 +198,11 @@ def _results(study: Study) -> Iterator[Piece]:
 def _data(study: Study) -> Iterator[Piece]:
     model = study.model
     yield Piece("table", tables.counts(model), "People and rows.")
+    caption = (
+        "The survey design. Estimates are weighted, and their intervals are design-based. Counts, and the "
+        "figures and tables that set imputed values beside observed ones, describe the unweighted sample."
+    )
+    yield Piece("table", Table.of((), design_facts(model.built)), caption)
     yield from (Piece("note", note) for note in model.ledger.notes)
     tally = tally_panel(model.spec.panel, model.ledger)
     rows = [
@@ -138,6 +213,14 @@ def _data(study: Study) -> Iterator[Piece]:
     yield Piece("table", Table.of(("variable", "observed", "missing", "share missing"), rows), caption)
     if len(tally.cells) > 1:
         yield _figure(partial(plot_patterns, tally), "The commonest patterns of missingness.")
+    caption = "Respondents against non-respondents: the means and shares of their observed values"
+    caption += " at their first wave. A respondent misses no wave." if model.ledger.time else "."
+    yield Piece("table", _respondents(study), caption)
+    caption = (
+        f"Rubin's fraction of missing information under the {study.reference} model, for the matching regression "
+        "on the completed data. It is the share of an estimate's variance that comes of the gaps."
+    )
+    yield Piece("table", _missing_information(study), caption)
     yield Piece(
         "table", tables.completion(model), "Covariates that are carried between rows, filled or imputed."
     )
@@ -147,6 +230,25 @@ def _data(study: Study) -> Iterator[Piece]:
             f"would stand for fewer than {tables.FEWEST} people is left out."
         )
         yield _figure(partial(study.fits[study.reference].plot_profiles, min_people=tables.FEWEST), caption)
+
+
+def _respondents(study: Study) -> Table:
+    rows = []
+    for row in by_response(study.model.built).query(f"fewest >= {tables.FEWEST}").to_dict("records"):
+        sides = (
+            figure(row[side], ".1%" if row["level"] else None) for side in ("respondents", "non_respondents")
+        )
+        name = f"{row['variable']} = {row['level']}" if row["level"] else row["variable"]
+        rows.append((name, *sides, figure(row["standardised"], ".2f")))
+    return Table.of(("variable", "respondents", "non-respondents", "difference in SDs"), rows)
+
+
+def _missing_information(study: Study) -> Table:
+    fit, quantities = study.fits[study.reference], {name: study.quantities[name] for name in _drawn(study)}
+    fractions = missing_information(fit.model.built, fit.posterior, quantities)
+    # A few hundred imputations give a fraction to within about 0.02.
+    rows = [(name, Cell(f"{round(20 * each) / 20:.0%}", "number")) for name, each in fractions.items()]
+    return Table.of(("quantity", "missing information, to the nearest 5%"), rows)
 
 
 def _model(study: Study) -> Iterator[Piece]:
@@ -232,10 +334,19 @@ def _parameters(study: Study) -> Iterator[Piece]:
     if BASE in study.fits:
         caption += " A delta that the base model estimates is shown at its mean."
     yield Piece("table", tables.extremes(study.extremes(), grid.deltas), caption)
-    surface = has_surface(grid)
+    surface, summary = has_surface(grid), grid.summary()
     for name in _drawn(study):
-        yield _figure(partial(grid.plot, name), f"The estimate of “{name}” in every cell.")
-        if surface:
+        cells = summary[(summary["quantity"] == name) & ~summary["failed"]]
+        spans = [cells[column].max() - cells[column].min() for column in ("mean", "lower", "upper")]
+        # The ends of an interval have twice the Monte Carlo error of a mean.
+        flat = max(spans[0], *(0.5 * span for span in spans[1:])) < _FLAT * cells["sd"].mean()
+        if flat:
+            yield Piece(
+                "text", f"The estimate of “{name}” moves by less than {_FLAT} of its SD over the grid."
+            )
+        else:
+            yield _figure(partial(grid.plot, name), f"The estimate of “{name}” in every cell.")
+        if surface and not flat:
             yield _figure(partial(study.plot_contour, name), f"Contours of the posterior mean of “{name}”.")
         if (null := no_effect(study.quantities[name])) is not None:
             yield _tipping(grid, name, null)
@@ -281,7 +392,7 @@ def _tipping(grid: Grid, name: str, null: float) -> Piece:
     )
 
 
-def _checks(study: Study) -> Iterator[Piece]:
+def _checks(study: Study, checks: Table) -> Iterator[Piece]:
     fit = study.fits[study.reference]
     yield Piece(
         "note",
@@ -290,7 +401,7 @@ def _checks(study: Study) -> Iterator[Piece]:
     yield from (Piece("text", str(alternative)) for alternative in fit.alternatives if not alternative.warns)
     yield _figure(fit.plot_check, "Each sub-model's replicates against the completed data.")
     caption = "Posterior predictive checks. A p-value in bold is below 0.025 or above 0.975."
-    yield Piece("table", tables.checks(fit), caption)
+    yield Piece("table", checks, caption)
     yield _figure(
         fit.plot_imputed, "Imputed against observed values. They may rightly differ, even under MAR."
     )

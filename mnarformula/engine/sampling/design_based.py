@@ -13,7 +13,7 @@ from mnarformula.data.survey import Survey
 from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.likelihood.merging import representatives
 from mnarformula.engine.posterior import DesignErrors, Posterior
-from mnarformula.engine.sampling.laplace import Mode, covariance_root, hessian
+from mnarformula.engine.sampling.laplace import Mode, hessian
 from mnarformula.engine.summary import t_over_normal
 from mnarformula.engine.threads import Work
 
@@ -34,14 +34,14 @@ def rescaled(
     assert survey is not None
     work.stage("Allowing for the design")
     nearest = np.argmin([mode.distance(points) for mode in modes], axis=0)
-    peak, every = modes[np.bincount(nearest).argmax()].point, np.arange(target.size)
+    main = modes[np.bincount(nearest).argmax()]
     # From here on, coordinates are those in which H is the identity.
-    root = covariance_root(hessian(target, peak, every, work))
+    peak, root = main.point, main.metric.root
     stand_in = representatives(target.factors, target.plan)
     scores = survey.deviations(_psu_scores(target, survey, stand_in, peak, root, work))
     # Other studies' rows were not sampled under the design, so they count with the prior.
     outside = target.with_plan(target.plan, np.bincount(stand_in, survey.psu < 0, stand_in.size))
-    prior = _square_root(root.T @ hessian(outside, peak, every, work) @ root)
+    prior = _square_root(root.T @ hessian(outside, peak, main.metric.dense, work) @ root)
     left, sizes, right = np.linalg.svd(np.vstack([scores, prior]), full_matrices=False)
     loadings = left[: len(scores)]
 

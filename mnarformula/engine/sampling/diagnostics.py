@@ -27,6 +27,7 @@ class Draws:
     weights_ess: float = np.inf
     pareto_k: float = np.nan
     integration_error: float = 0.0
+    method: str = ""  # if it is neither NUTS nor importance sampling
 
     @cached_property
     def _free(self) -> pd.DataFrame:

@@ -21,6 +21,7 @@ from mnarformula.engine.sampling.importance import by_importance
 from mnarformula.engine.sampling.laplace import Mode, settled, typical_draws
 from mnarformula.engine.sampling.modes import find_modes
 from mnarformula.engine.sampling.multimodal_unknowns import candidates, separation
+from mnarformula.engine.sampling.normal_approximation import by_normal_approximation, is_worth_approximating
 from mnarformula.engine.sampling.nuts import by_nuts
 from mnarformula.engine.threads import Work, serial_blas
 from mnarformula.spec.types import Spec
@@ -81,6 +82,8 @@ def _draw_weighted(
     target = rules.target
     few = target.size <= FEW_PARAMETERS and settings.method == "auto"
     draws = by_importance(target, modes, settings, rng, work) if few else None
+    if draws is None and settings.method == "auto" and is_worth_approximating(target, modes):
+        draws = by_normal_approximation(target, modes[0], settings, rng, work)
     return draws or by_nuts(target, modes, settings, rng, work)
 
 
@@ -139,7 +142,7 @@ def _posterior(draws: Draws, modes: list[Mode], settings: Settings, seed: int) -
         nodes=natural[..., count:],
         node_ids=target.input_ids,
         stats=chains.stats,
-        method="nuts" if np.isinf(draws.weights_ess) else "importance",
+        method=draws.method or ("nuts" if np.isinf(draws.weights_ess) else "importance"),
         weights_ess=draws.weights_ess,
         pareto_k=draws.pareto_k,
         integration_error=draws.integration_error,

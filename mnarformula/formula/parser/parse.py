@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mnarformula.errors import MnarError
 from mnarformula.formula.functions import FUNCTIONS
@@ -27,6 +28,7 @@ from mnarformula.formula.parser.tree import (
 BINOMIAL_SIDES = ("p", "prop", "proportion", "cbind")
 MISSINGNESS_SIDES = ("observed", "missing", "dropout", "present", "reason")
 LOOKING_BACK = ("level", "change")
+_HISTORY = re.compile(r"present|(observed|missing)(?:\(`?(.+?)`?\))?", re.DOTALL)
 FACTOR_CALLS = ("C", "factor")
 _SAME_RANGE = ("lag", "first", "I")
 
@@ -78,6 +80,12 @@ class Formula:
     def specials(self) -> tuple[str, ...]:
         """Which of ``level`` and ``change`` stand there without backticks."""
         return _unique(name.name for name, _ in self.uses if name.name in LOOKING_BACK and not name.quoted)
+
+    @property
+    def history(self) -> tuple[str, ...]:
+        """The names such as ``observed`` and ``missing(x)`` that stand only inside ``lag``."""
+        unlagged = {name.name for name, calls in self.uses if all(call.function != "lag" for call in calls)}
+        return tuple(name for name in self.names if _HISTORY.fullmatch(name) and name not in unlagged)
 
     @property
     def group_names(self) -> tuple[str, ...]:
@@ -146,6 +154,7 @@ def parse(text: str) -> Formula:
         raise MnarError(f"A formula must be text, such as 'y ~ x + (1|id)', not {type(text).__name__}.")
     source = Source(text)
     left, success, right = Parser(source).sides()
+    right = _with_history_names(right)
     left_names = () if left is None else _left_names(left, source)
     list(variables(right, source))  # Calls in removed terms are checked too.
 
@@ -176,6 +185,30 @@ def parse(text: str) -> Formula:
     return Formula(
         written, left, success, right, tuple(terms), tuple(offsets), tuple(groups), left_names, uses, source
     )
+
+
+def history_parts(name: str, response: str) -> tuple[str, str]:
+    """Give the event and the column that one of `Formula.history` is about."""
+    match = _HISTORY.fullmatch(name)
+    assert match is not None
+    return match[1] or name, match[2] or response
+
+
+def _with_history_names(node: Node, lagged: bool = False) -> Node:
+    """Make one name of ``observed(x)`` or ``missing(x)`` inside ``lag``, since it stands for one variable."""
+    match node:
+        case Call("observed" | "missing", (Name(),), ()) if lagged:
+            return Name(node.text, position=node.position)
+        case Call(function, arguments):
+            inner = (_with_history_names(each, lagged or function == "lag") for each in arguments)
+            return replace(node, arguments=tuple(inner))
+        case Chain(_, operands):
+            return replace(node, operands=tuple(_with_history_names(each, lagged) for each in operands))
+        case Prefix(_, operand):
+            return replace(node, operand=_with_history_names(operand, lagged))
+        case Bar(effects):
+            return replace(node, effects=_with_history_names(effects, lagged))
+    return node
 
 
 def _left_names(left: Node, source: Source) -> tuple[str, ...]:
