@@ -15,7 +15,7 @@ from mnarformula.results.holdout import Validation
 from mnarformula.results.pooling import pool
 from mnarformula.results.quantities import Analysis, Contrast, Mean, Median, Quantile
 from mnarformula.sensitivity.elicit import elicit
-from mnarformula.spec.definition import ElicitedPrior, Impute, Missingness, PatternMixture
+from mnarformula.spec.definition import ElicitedPrior, Impute, Missingness, PatternMixture, Residuals
 from mnarformula.storage import load
 from mnarformula.study import Study, study
 from mnarformula.version import __version__
@@ -37,6 +37,7 @@ __all__ = [
     "Model",
     "PatternMixture",
     "Quantile",
+    "Residuals",
     "Study",
     "Validation",
     "__version__",

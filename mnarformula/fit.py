@@ -26,7 +26,7 @@ from mnarformula.results.group_effects import effect_draws
 from mnarformula.results.idata import inference_data, with_unknowns
 from mnarformula.results.impute import completed_data, imputation_table, imputed_against_observed
 from mnarformula.results.latent_draws import draw_count, joined, spread, thinned
-from mnarformula.results.pattern_mixture import completed_states
+from mnarformula.results.pattern_mixture import completed_states, with_shifts_of
 from mnarformula.results.pooling import Analysed
 from mnarformula.results.quantities import (
     Quantities,
@@ -180,11 +180,17 @@ class Fit(FitViews):
         if mixture is not None and not isinstance(mixture, PatternMixture):
             raise MnarError(f"Expected a PatternMixture or None, not {mixture!r}. A formula needs a new fit.")
         model = self.model.update(missingness=mixture)
-        if model.spec.parameters != self.model.spec.parameters:
+        old, new = self.model.spec, model.spec
+        if not np.array_equal(old.responses(old.interest), new.responses(new.interest), equal_nan=True):
+            raise MnarError(
+                "Responses observed after an event are left out of the fit, and that assumption leaves out others "
+                "than this fit did. Use model.update(missingness=...).fit()."
+            )
+        if new.parameters != tuple(each for each in old.parameters if each.label not in old.shifts):
             raise MnarError(
                 "That mixture's columns change the covariate models, so it needs a fit of its own."
             )
-        return Fit(model, self.posterior)
+        return Fit(model, with_shifts_of(new, old, self.posterior))
 
     def imputations(self, columns: str | Sequence[str] | None = None, by_level: bool = False) -> pd.DataFrame:
         """Summarise each missing cell, on the raw scale.

@@ -16,6 +16,7 @@ from mnarformula.errors import MnarError, warn
 from mnarformula.fit import Fit
 from mnarformula.inputs import finite_number
 from mnarformula.results.holdout import locate_truth, score_truth
+from mnarformula.results.pattern_mixture import with_shifts_of
 from mnarformula.results.quantities import find_quantity, no_effect
 from mnarformula.sensitivity import arguments, tables
 from mnarformula.sensitivity.cells import Deltas, Predicate, find_cell, select
@@ -103,7 +104,9 @@ class Grid(GridViews):
             raise MnarError(f"That cell has no draws. {' '.join(outcome.problems)}")
         for problem in outcome.problems:
             warn(problem)
-        return Fit(self._model_at(cell), replace(outcome.posterior, problems=outcome.problems))
+        model = self._model_at(cell)
+        posterior = with_shifts_of(model.spec, self.model.spec, outcome.posterior)
+        return Fit(model, replace(posterior, problems=outcome.problems))
 
     def extremes(self) -> pd.DataFrame:
         """Find the cells with each quantity's lowest and highest posterior mean.

@@ -41,7 +41,7 @@ from mnarformula.results.simulate import simulate
 from mnarformula.spec import updates
 from mnarformula.spec.arguments import define
 from mnarformula.spec.build import Built, Inherited, build
-from mnarformula.spec.definition import Definition, Design, Impute, Missingness, PatternMixture
+from mnarformula.spec.definition import Definition, Design, Impute, Missingness, PatternMixture, Residuals
 from mnarformula.spec.survey import refuse_design
 from mnarformula.spec.types import Spec
 from mnarformula.spec.unrelated import contradictions
@@ -78,12 +78,15 @@ class Model:
         The scheduled waves in order; by default every value of `time`. Other visits are never at risk.
     entry : {"start", "first_seen"}, optional
         Whether the waves before a person's first row count as missing.
+    until : str, optional
+        A column with the time after which a person has no values, as at death; blank if there is none. Later
+        waves are neither added, imputed nor at risk, and quantities describe those who remain.
     priors : dict, optional
         From a term or a label to a `bambi.Prior`, or to a number that fixes it.
     link : str, optional
         By default Bambi's, which for gamma is the inverse.
-    residuals : {"independent", "unstructured", "ar1", "cs"}
-        The correlation of a person's residuals.
+    residuals : {"independent", "unstructured", "toeplitz", "ar1", "cs"} or Residuals
+        The correlation of a person's residuals. `Residuals` gives each arm its own.
     categorical : str or list of str, optional
         Numeric columns to read as factors.
     varying : str or list of str, optional
@@ -126,9 +129,10 @@ class Model:
         time: str | None = None,
         waves: Iterable[Any] | None = None,
         entry: str | None = None,
+        until: str | None = None,
         priors: Mapping[str, Any] | None = None,
         link: str | None = None,
-        residuals: str = "independent",
+        residuals: str | Residuals = "independent",
         categorical: str | Sequence[str] | None = None,
         varying: str | Sequence[str] | None = None,
         fill: Mapping[str, str] | None = None,

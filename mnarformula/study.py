@@ -17,6 +17,7 @@ from mnarformula.inputs import flag
 from mnarformula.model import Model
 from mnarformula.results.compare import side_by_side
 from mnarformula.results.holdout import locate_truth
+from mnarformula.results.pattern_mixture import shift_means
 from mnarformula.sensitivity import arguments, conclusions, delta_conclusions, mar_fits, tables
 from mnarformula.sensitivity.cells import Deltas, Predicate, select
 from mnarformula.sensitivity.checkpoint import begin
@@ -167,7 +168,8 @@ class Study(StudyViews):
             return self.grid.extremes()
         base = self.summary().query("model == @BASE").rename(columns={"model": "extreme"})
         mixture = self.model.pattern_mixture
-        own = self.fits[BASE].draws().mean() if mixture is None else mixture.shifts
+        fit = self.fits[BASE]
+        own = fit.draws().mean() if mixture is None else shift_means(self.model.spec, mixture, fit.posterior)
         base = base.drop(columns="failed").assign(**{label: own[label] for label in self.grid.deltas})
         table = pd.concat([self.grid.extremes(), base])
         order = {name: place for place, name in enumerate(self.quantities)}

@@ -5,7 +5,18 @@ import mnarformula
 
 STAGES = (
     *("errors", "limits", "version", "wording", "inputs", "files"),
-    *("formula", "data", "families", "spec", "engine", "backends", "results", "sensitivity", "display"),
+    *(
+        "formula",
+        "data",
+        "trials",
+        "families",
+        "spec",
+        "engine",
+        "backends",
+        "results",
+        "sensitivity",
+        "display",
+    ),
     *("datasets", "fit", "grid", "model", "study", "storage"),
 )
 

@@ -11,15 +11,18 @@ from mnarformula.data.panel import Panel
 from mnarformula.spec.types import Residuals
 
 
-def _correlations(residuals: Residuals, parameters: list[Any], one: np.ndarray, other: np.ndarray) -> Any:
-    """Give the correlation of two different rows of a person, for each pair of waves."""
-    rho = pt.stack([parameters[place] for place in residuals.covariance.correlation] or [0.0])
+def _correlations(
+    residuals: Residuals, parameters: list[Any], arm: np.ndarray, one: np.ndarray, other: np.ndarray
+) -> Any:
+    """Give the correlation of two different rows of a person in an `arm`, for each pair of waves."""
+    places = np.stack([covariance.correlation for covariance in residuals.covariances])
+    rho = pt.stack([parameters[place] for place in places.ravel()] or [0.0])
     if residuals.kind == "cs":
         return rho[0]
     if residuals.kind == "ar1":
         return rho[0] ** np.maximum(residuals.distance(one, other), 1)
     later, earlier = np.maximum(one, other), np.minimum(one, other)
-    return rho[np.where(later > earlier, later * (later - 1) // 2 + earlier, 0)]
+    return rho[arm * places.shape[1] + np.where(later > earlier, later * (later - 1) // 2 + earlier, 0)]
 
 
 class Conditionals:
@@ -34,11 +37,13 @@ class Conditionals:
         # A person with fewer rows than the most is padded with independent ones.
         waves = np.full((first.size, self._rank.max() + 1), -1)
         waves[person, self._rank] = np.maximum(panel.wave[rows], 0)
-        patterns, pattern = np.unique(waves, axis=0, return_inverse=True)
+        keys = np.column_stack([residuals.arm_of_row[rows[first]], waves])
+        distinct, pattern = np.unique(keys, axis=0, return_inverse=True)
+        arm, patterns = distinct[:, :1, None], distinct[:, 1:]
         one, other = np.broadcast_arrays(patterns[:, :, None], patterns[:, None, :])
         identity = np.eye(waves.shape[1])
         pairs = (one >= 0) * (other >= 0) * (1 - identity)
-        correlations = _correlations(residuals, parameters, np.maximum(one, 0), np.maximum(other, 0))
+        correlations = _correlations(residuals, parameters, arm, np.maximum(one, 0), np.maximum(other, 0))
         self._factor = pt.linalg.cholesky(identity + pairs * correlations)
         self._person, self._pattern = person, pattern.ravel()[person]
         self._white = pt.zeros(waves.shape)  # the recorded residuals, made independent

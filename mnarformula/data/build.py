@@ -11,6 +11,7 @@ from mnarformula.data import slips
 from mnarformula.data.codes import warn_of_survey_codes
 from mnarformula.data.columns import Column, Use, read_column, read_like
 from mnarformula.data.covariates import as_variable, complete_covariate, complete_group
+from mnarformula.data.follow_up import follow_up_notes, within_follow_up
 from mnarformula.data.frames import empty_rows, is_blank, kept_rows, require_columns
 from mnarformula.data.layout import Layout, append_study, lay_out
 from mnarformula.data.ledger import Ledger
@@ -30,6 +31,7 @@ def build_panel(
     time: str | None = None,
     waves: Iterable[Any] | None = None,
     entry: str | None = None,
+    until: str | None = None,
     categorical: str | Iterable[str] | None = None,
     fill: Mapping[str, str] | None = None,
     changing: Iterable[str] = (),
@@ -48,7 +50,7 @@ def build_panel(
         The user's data, which is not changed.
     response, covariates, groups
         The columns in those roles. A group that is also a numeric covariate stays a number.
-    id, time, waves, entry, categorical, fill
+    id, time, waves, entry, until, categorical, fill
         As for `Model`.
     changing : iterable of str
         Columns declared to vary from row to row.
@@ -84,6 +86,11 @@ def build_panel(
     slips.refuse_repeated_header(own)
     studies = [study.loc[~empty_rows(study)] for study in external]
     layout = lay_out(own, id, time, waves, entry, at_risk, skip_empty_waves)
+    scheduled = len(layout.row)
+    if until is not None:
+        require_columns(frame, [until])
+        layout = within_follow_up(layout, frame.loc[kept, until], own[response], time)
+    follow_up = follow_up_notes(until, scheduled - len(layout.row))
     for number, study in enumerate(studies):
         if not len(study):
             raise MnarError("`extra_data` has only empty rows.")
@@ -148,7 +155,7 @@ def build_panel(
         rows_unscheduled=int((layout.own & (panel.wave < 0)).sum()),
         rows_external=int((~layout.own & given).sum()),
         completion={name: completed[name].how for name in dict.fromkeys([*covariates, *groups])},
-        notes=(*_notes(frame, kept), *_empty_wave_notes(layout, time)),
+        notes=(*_notes(frame, kept), *_empty_wave_notes(layout, time), *follow_up),
         observed=observed | dict.fromkeys(keys, given),
         present=np.any([observed[name] for name in answers], axis=0),
         added=layout.own & ~given,

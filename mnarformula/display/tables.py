@@ -17,6 +17,7 @@ from mnarformula.results.quantities import UNDER_MAR
 from mnarformula.sensitivity.implied import implied_differences
 from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, MAR
 from mnarformula.spec.assumptions import prior_lines, row_counts, title
+from mnarformula.spec.pattern_mixture import departure_sentences, shifted_gaps_sentence
 from mnarformula.spec.priors import prior_keys
 from mnarformula.wording import squeeze
 
@@ -182,15 +183,17 @@ def _parts(model: Model) -> dict[str, str]:
         link = submodel.family.link.name
         parts[title(submodel)] = submodel.formula + f" ({link} link)" * (link != submodel.family.links[0])
     if (mixture := model.pattern_mixture) is not None:
-        shifts = [f"{label} = {size:g}" for label, size in mixture.shifts.items()]
-        reference = [] if mixture.reference is None else ["reference {} = {}".format(*mixture.reference)]
-        parts["Pattern mixture"] = ", ".join([f"strategy {mixture.strategy}", *reference, *shifts])
+        parts["Pattern mixture"] = (
+            " ".join(departure_sentences(model.spec, mixture)).rstrip(".") or "no departure"
+        )
+        if mixture.gaps == "all" or mixture.cumulative:
+            parts["Shifted gaps"] = shifted_gaps_sentence(model.spec, mixture).rstrip(".")
     return parts
 
 
 def _assumptions(model: Model) -> dict[str, str]:
-    interest = model.spec.interest
-    general = {"Family": interest.family.name, "Residuals": model.definition.residuals}
+    interest, residuals, by = model.spec.interest, model.definition.residuals, model.definition.residuals_by
+    general = {"Family": interest.family.name, "Residuals": residuals + (f" for each {by}" if by else "")}
     return _parts(model) | general | {"Rows": f"{len(interest.rows):,}"}
 
 

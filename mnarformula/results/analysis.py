@@ -192,14 +192,18 @@ def _with_columns(built: Built, names: Collection[str]) -> Built:
 
 def _find_column(terms: tuple[Term, ...], wanted: str) -> int:
     labels = [label for term in terms for label in term.labels]
-    named = {squeeze(term.name): term.labels[0] for term in terms if len(term.labels) == 1}
-    named |= {squeeze(label): label for label in labels}
-    if squeeze(wanted) not in named:
+    named = {_spelt(term.name): term.labels[0] for term in terms if len(term.labels) == 1}
+    named |= {_spelt(label): label for label in labels}
+    if _spelt(wanted) not in named:
         raise MnarError(
             f"The Analysis has no coefficient {wanted!r}.{suggestion(wanted, labels)} Its coefficients are "
             f"{listing(labels, 20)}; a factor's first level is its reference."
         )
-    return labels.index(named[squeeze(wanted)])
+    return labels.index(named[_spelt(wanted)])
+
+
+def _spelt(label: str) -> str:
+    return squeeze(label).replace("'", '"')
 
 
 def _plan_of_contrast(built: Built, contrast: Contrast) -> Plan:

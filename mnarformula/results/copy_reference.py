@@ -24,10 +24,16 @@ def person_groups(spec: Spec) -> list[GroupEffects]:
 
 
 def effect_change(
-    view: Rows, groups: list[GroupEffects], patterns: list[Pattern], gap: np.ndarray, rng: np.random.Generator
+    view: Rows,
+    groups: list[GroupEffects],
+    patterns: list[Pattern],
+    gap: np.ndarray,
+    excess: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Give the change in each row's predictor from its person's effects, once their mean has moved by `gap`.
 
+    `excess` is `gap` plus any amount by which the MAR imputation exceeded a response that is now known.
     For a normal response it has a closed form. Otherwise that form, for a normal stand-in, starts a short
     Metropolis run from the effects that were drawn under MAR.
     """
@@ -47,7 +53,7 @@ def effect_change(
         history = np.moveaxis(loadings[:, :, pattern.known], 1, 2)  # draws, people, effects, rows
         design = (history * weight[:, pattern.known][:, :, None]) @ whiten[:, None]
         covariance = np.linalg.inv(np.eye(design.shape[2]) + design @ design.mT)
-        step = -np.matvec(covariance, np.matvec(design, (gap * weight)[:, pattern.known] @ whiten))
+        step = -np.matvec(covariance, np.matvec(design, (excess * weight)[:, pattern.known] @ whiten))
         if not family.normal:
             density = _log_density(view, groups, pattern, gap, history, whiten)
             step = _metropolis(density, step, np.linalg.cholesky(covariance), rng)

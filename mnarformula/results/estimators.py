@@ -267,6 +267,7 @@ def _moves_all_alike(built: Built, column: str, side: Average, other: Average) -
     in_spread = any(reading(each, column).groups for each in submodel.predictors) or (
         submodel.log_sigma is not None and any(ref.name == column for ref in submodel.log_sigma.refs)
     )
+    in_spread |= submodel.residuals is not None and submodel.residuals.by == column
     same_rows = np.array_equal(side.population.rows, other.population.rows)
     plain = built.pattern_mixture is None and column != built.ledger.time and same_rows
     return (

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mnarformula.engine.likelihood.unknowns import State
+from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref, Values
 from mnarformula.formula.steps import capped
 from mnarformula.formula.terms import Term
@@ -112,9 +113,21 @@ class Rows:
             aux["trials"] = submodel.trials[self.rows]
         if submodel.log_sigma is not None:
             aux["sigma"] = np.exp(capped((self.predictor if effects else self.common)(submodel.log_sigma)))
-        elif submodel.residuals is not None and submodel.residuals.kind == "unstructured":
-            aux["sigma"] = parameters[:, submodel.residuals.covariance.sd[self.spec.panel.wave[self.rows]]]
+        elif submodel.residuals is not None and submodel.residuals.by_wave:
+            aux["sigma"] = parameters[:, submodel.residuals.sd[self.arms(), self.spec.panel.wave[self.rows]]]
         return aux
+
+    def arms(self) -> np.ndarray:
+        """Say which of the residuals' covariances applies on each row."""
+        residuals = self.spec.interest.residuals
+        if residuals is None or residuals.by is None:
+            return np.zeros(len(self.rows), dtype=int)
+        values = np.atleast_2d(self.read(Ref(residuals.by)))[0]
+        if not np.isin(values, residuals.codes).all():
+            raise MnarError(
+                f"The residuals differ by {residuals.by!r}, so it must take one of the data's values."
+            )
+        return np.searchsorted(residuals.codes, values)
 
     def absorbed(self, submodel: SubModel) -> np.ndarray:
         """Mark the rows that were already at the absorbing level one visit earlier."""

@@ -81,6 +81,11 @@ def draw_gaps(
         before = slots.get(name, built.settled.get(name, covered[:0]))
         slots[name] = np.union1d(before, covered[np.isnan(variable.values[covered])])
         owners[name] = submodel
+    if spec.events is not None:
+        name = spec.interest.response
+        slots[name] = np.setdiff1d(
+            slots[name], spec.panel.variables[name].slot[~np.isnan(spec.events.withheld)]
+        )
     names = name_list(columns, "columns", slots)
     if unknown := [name for name in names if not isinstance(name, str) or name not in slots]:
         raise MnarError(f"The model does not impute {listing(unknown)}. It imputes {listing(slots, 12)}.")

@@ -160,7 +160,7 @@ def _on_new_rows(built: Built, frame: pd.DataFrame, kind: str) -> Spec:
     variables = {name: Variable(column, everyone) for name, column in values.items()}
     response = replace(spec.panel.variables[submodel.response], slot=everyone)
     variables[submodel.response] = replace(response, values=values.get(submodel.response, everyone * np.nan))
-    by_wave = submodel.residuals is not None and submodel.residuals.kind == "unstructured"
+    by_wave = submodel.residuals is not None and submodel.residuals.by_wave
     by_wave &= kind == "response" or (kind == "mean" and not is_linear(submodel))
     wave, previous, first = _waves(
         built, frame, by_wave, any(ref.lag for ref in refs), any(r.first for r in refs)

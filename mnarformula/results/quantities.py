@@ -37,7 +37,7 @@ from mnarformula.results.estimands import (
 )
 from mnarformula.results.estimators import Estimator, default_statistic, estimator_of
 from mnarformula.results.latent_draws import random_stream
-from mnarformula.results.pattern_mixture import departure_of, moves_responses
+from mnarformula.results.pattern_mixture import departure_of, has_location, moves_responses
 from mnarformula.results.pooling import POOLED_COLUMNS, Analysed
 from mnarformula.results.population import levels_of
 from mnarformula.results.standardisation import average_draws
@@ -186,9 +186,25 @@ def _estimators(
             find_label(built.spec, part)
         elif isinstance(part, Estimand):
             estimators[id(part)] = estimator_of(built, part)
+            _check_withheld(built.spec, estimators[id(part)])
             for submodel in estimators[id(part)].means_of:
                 require_mean(submodel, _USE_MEDIAN, parameters)
     return estimators
+
+
+def _check_withheld(spec: Spec, estimator: Estimator) -> None:
+    """Refuse to move the model's means by responses that were observed after an event, if they have no location."""
+    modelled = any(average.source != "completed" for average in estimator.averages)
+    if (
+        modelled
+        and spec.events
+        and not np.isnan(spec.events.withheld).all()
+        and not has_location(spec.interest)
+    ):
+        raise MnarError(
+            f"With the {spec.interest.family.name} family, a quantity that sets a covariate cannot take in the "
+            "responses observed after an event. Use an Analysis, or Mean(where=...), which read the completed data."
+        )
 
 
 def check_quantities(built: Built, quantities: Quantities) -> None:

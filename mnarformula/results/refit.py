@@ -133,7 +133,7 @@ class Refit:
     def _completed(self, state: State, rng: np.random.Generator) -> tuple[State, np.ndarray]:
         """Give the state whose covariates the regression reads, and the responses that it expects."""
         departure, submodel = self.departure, self.spec.interest
-        moved = Rows(self.spec, state, departure.rows[departure.after])
+        moved = Rows(self.spec, state, departure.rows[departure.changed])
         moves = departure.moves(state, rng, {})
         target = self._means(Rows(self.spec, state, self.rows))
         if self._linear:
@@ -241,7 +241,7 @@ class Refit:
         inverse = sparse.eye_array(size, format="csr")
         if submodel.residuals is not None:
             inverse = sparse.csr_array((size, size))
-            for pattern in group_by_pattern(self.spec.panel, self.rows, np.ones(size, dtype=bool)):
+            for pattern in group_by_pattern(view, np.ones(size, dtype=bool)):
                 whiten = pattern.factors(submodel, view.state.parameters)[0][0]
                 cells = np.broadcast_arrays(
                     whiten @ whiten.T, pattern.known[:, :, None], pattern.known[:, None]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mnarformula.data.panel import Panel
 from mnarformula.families.continuous import t_scale
 from mnarformula.results.evaluate import JITTER, Rows, correlation_matrix
 from mnarformula.spec.types import SubModel
@@ -21,54 +20,69 @@ class Pattern:
         People by rows: positions among the rows that were grouped.
     waves : ndarray of int
         The waves of the known rows, and then of the unknown ones.
+    arm : int
+        Which of the residuals' covariances is theirs.
     """
 
     known: np.ndarray
     unknown: np.ndarray
     waves: np.ndarray
+    arm: int = 0
+
+    @property
+    def rows(self) -> np.ndarray:
+        """People by rows, in the order of `waves`."""
+        return np.hstack([self.known, self.unknown])
 
     def factors(self, submodel: SubModel, parameters: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Factor the residuals' correlation, in each draw, for multiplying row vectors.
+        """Give the `conditional_factors` of the residuals' correlation."""
+        return conditional_factors(self.correlation(submodel, parameters), self.known.shape[1])
 
-        Returns
-        -------
-        whiten, carry, spread : ndarray
-            With ``u = known @ whiten`` independent, the unknown residuals are ``u @ carry + noise @ spread``.
-        """
-        upper = np.linalg.cholesky(self._correlation(submodel, parameters), upper=True)
-        count = self.known.shape[1]
-        return np.linalg.inv(upper[:, :count, :count]), upper[:, :count, count:], upper[:, count:, count:]
-
-    def _correlation(self, submodel: SubModel, parameters: np.ndarray) -> np.ndarray:
+    def correlation(self, submodel: SubModel, parameters: np.ndarray) -> np.ndarray:
+        """Give the residuals' correlation, as draws by `waves` by `waves`."""
         residuals, identity = submodel.residuals, np.eye(len(self.waves))
         if residuals is None:
             return identity[None]
-        if residuals.kind == "unstructured":
-            matrix = correlation_matrix(residuals.covariance, parameters)[:, self.waves][:, :, self.waves]
+        if residuals.by_wave:
+            matrix = correlation_matrix(residuals.covariances[self.arm], parameters)
+            matrix = matrix[:, self.waves[:, None], self.waves]
         else:
             steps = (
                 residuals.distance(self.waves[:, None], self.waves)
                 if residuals.kind == "ar1"
                 else 1 - identity
             )
-            matrix = parameters[:, residuals.covariance.correlation, None] ** steps
+            matrix = parameters[:, residuals.rho, None, None] ** steps
         return matrix + JITTER * identity
 
 
-def group_by_pattern(panel: Panel, rows: np.ndarray, known: np.ndarray) -> Iterator[Pattern]:
-    """Group the people of `rows`, which are in increasing order, by their waves and which are `known`."""
+def conditional_factors(covariance: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+    """Factor a covariance whose first `count` rows are known, in each draw, for multiplying row vectors.
+
+    Returns
+    -------
+    whiten, carry, spread : ndarray
+        With ``u = known @ whiten`` independent, the unknown residuals are ``u @ carry + noise @ spread``.
+    """
+    upper = np.linalg.cholesky(covariance, upper=True)
+    return np.linalg.inv(upper[:, :count, :count]), upper[:, :count, count:], upper[:, count:, count:]
+
+
+def group_by_pattern(view: Rows, known: np.ndarray, kinds: np.ndarray | int = 0) -> Iterator[Pattern]:
+    """Group the people of `view` by their arm and waves, which of those are `known`, and each row's kind."""
+    panel, rows = view.spec.panel, view.rows
     if not len(rows):
         return
     _, starts, person = np.unique(panel.person[rows], return_index=True, return_inverse=True)
-    rank = np.arange(len(rows)) - starts[person]
+    rank, arms, waves = np.arange(len(rows)) - starts[person], view.arms(), panel.wave[rows]
     keys = np.zeros((len(starts), rank.max() + 1), dtype=np.int32)
-    keys[person, rank] = 2 * (panel.wave[rows] + 2) + known
+    keys[person, rank] = 2 * ((kinds * (arms.max() + 1) + arms) * (len(panel.waves) + 2) + waves + 2) + known
     distinct, which, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
     members = np.split(starts[np.argsort(which.ravel(), kind="stable")], np.cumsum(counts)[:-1])
     for key, first in zip(distinct, members, strict=True):
         given, wanted = np.flatnonzero(key % 2 == 1), np.flatnonzero((key > 0) & (key % 2 == 0))
-        waves = key[np.concatenate([given, wanted])] // 2 - 2
-        yield Pattern(first[:, None] + given, first[:, None] + wanted, waves)
+        own_waves = waves[first[0] + np.concatenate([given, wanted])]
+        yield Pattern(first[:, None] + given, first[:, None] + wanted, own_waves, int(arms[first[0]]))
 
 
 def draw_correlated(
@@ -77,7 +91,7 @@ def draw_correlated(
     """Draw, on the line, the rows of `view` that are not `known`, given the same person's that are."""
     aux = view.aux(submodel)
     residual = (submodel.to_line(view.response(submodel)) - eta) / aux["sigma"]
-    for pattern in group_by_pattern(view.spec.panel, view.rows, known):
+    for pattern in group_by_pattern(view, known):
         whiten, carry, spread = pattern.factors(submodel, view.state.parameters)
         white = residual[:, pattern.known] @ whiten
         noise = rng.standard_normal((len(eta), *pattern.unknown.shape)) @ spread

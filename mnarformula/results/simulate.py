@@ -40,7 +40,7 @@ def redraw(built: Built, state: State, rng: np.random.Generator) -> State:
     """Finish a blanked state, and apply any pattern mixture."""
     state = finish(built.spec, state, rng)
     departure = departure_of(built.spec, built.pattern_mixture)
-    return state if departure is None else departure.apply(state, rng)
+    return state if departure is None else departure.in_replicates.apply(state, rng)
 
 
 def frame_order(built: Built) -> tuple[np.ndarray, np.ndarray]:
@@ -140,14 +140,16 @@ def _check_domains(spec: Spec, vector: np.ndarray) -> None:
         if (np.diff(vector[cuts := submodel.auxiliary.get("threshold", np.zeros(0, dtype=int))]) <= 0).any():
             raise MnarError(f"The thresholds {listing(labels[cuts])} must increase.")
     residuals = spec.interest.residuals
-    if residuals is not None and residuals.kind == "unstructured":
-        blocks.append(residuals.covariance)
+    if residuals is not None and residuals.by_wave:
+        blocks += residuals.covariances
     elif residuals is not None and residuals.kind == "cs":
         most = np.bincount(spec.panel.person[spec.interest.rows]).max()
-        if vector[residuals.covariance.correlation[0]] <= -1 / (most - 1):
+        if vector[residuals.rho] <= -1 / (most - 1):
             raise MnarError(
                 f"With {most} rows a person, their common correlation must be above {-1 / (most - 1):.3g}."
             )
     for block in blocks:
         if np.linalg.eigvalsh(correlation_matrix(block, vector[None])).min() < -1e-13:
-            raise MnarError(f"The correlations {listing(labels[block.correlation])} cannot all hold at once.")
+            raise MnarError(
+                f"The correlations {listing(labels[block.distinct_correlations])} cannot all hold at once."
+            )

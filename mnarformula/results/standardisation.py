@@ -180,11 +180,11 @@ class _Run:
         weights = self.bootstrap.weights(sampling_units(self.spec, self.refit.rows), self.refit.rows)
         return self.refit.states(self.state, weights, self.stream("refitted"))
 
-    def moves(self, population: Population) -> list[np.ndarray]:
+    def moves(self, population: Population, realised: bool) -> list[np.ndarray]:
         assert self.departure is not None
         settings = {name: code for name, code in population.settings.items() if name not in population.arm}
-        if (key := tuple(sorted(settings.items()))) not in self._moves:
-            self._moves[key] = self.departure.moves(self.state, self.stream("moves"), settings)
+        if (key := (realised, *sorted(settings.items()))) not in self._moves:
+            self._moves[key] = self.departure.moves(self.state, self.stream("moves"), settings, realised)
         return self._moves[key]
 
 
@@ -251,7 +251,9 @@ def _needs(average: Average, departure: Departure | None, refit: Refit | None) -
     if average.source == "completed":
         return "nothing"
     interest = spec.interest
-    personal = not is_linear(interest) and (interest.residuals is not None or bool(interest.groups))
+    personal = not is_linear(interest) and (
+        interest.residuals is not None or bool(interest.groups) or departure.reads_responses
+    )
     read = {*inputs(interest.all_predictors), *map(Ref, population.arm)}
     unknown = personal or departure.needs_unknowns or has_gaps(spec, read, population.rows).any()
     return "gaps" if unknown else "nothing"
@@ -408,21 +410,23 @@ def _moved(average: Average, run: _Run) -> _Moved | None:
     members = np.ones((1, len(population.rows)), dtype=bool)
     for name, code in population.arm.items():
         members = members & (everyone.read(Ref(name)) == code)
-    after_dropout = departure.rows[departure.after]
-    places = np.flatnonzero(members.any(axis=0) & np.isin(population.rows, after_dropout))
+    changed = departure.rows[departure.changed]
+    places = np.flatnonzero(members.any(axis=0) & np.isin(population.rows, changed))
     if not len(places):
         return None
-    moves = run.moves(population)
+    # Only a straight line in the response can take the expected move for the one that each imputation makes.
+    realised = average.predictor is None and (submodel.residuals is not None or departure.reads_responses)
+    moves = run.moves(population, realised)
     view = Rows(spec, run.state, population.rows[places], population.settings)
     if average.source == "simulated":
         before, after = _moved_outcomes(average, run, view, moves)
         return _Moved(members, places, before, after)
-    moves = [move[:, np.searchsorted(after_dropout, view.rows)] for move in moves]
+    moves = [move[:, np.searchsorted(changed, view.rows)] for move in moves]
     if average.predictor is not None:
         change = moves[0]
     elif average.source == "median":
         change = _median(view, moves[0]) - _median(view)
-    elif submodel.residuals is not None:
+    elif realised:
         # The person's earlier residuals bear on the mean, and the MAR imputation has taken them in.
         line = submodel.to_line(replace(view, settings={}).response(submodel))
         line = line + view.eta(submodel)[0] - replace(view, settings={}).eta(submodel)[0]
@@ -438,7 +442,7 @@ def _moved_outcomes(average: Average, run: _Run, view: Rows, moves: list[np.ndar
     """Give the outcome on some rows after drop-out: as imputed under MAR, and after the moves."""
     assert run.departure is not None
     spec, submodel = view.spec, view.spec.interest
-    actual = Rows(spec, run.state, run.departure.rows[run.departure.after])
+    actual = Rows(spec, run.state, run.departure.rows[run.departure.changed])
     pairs = zip(replace(actual, settings=view.settings).eta(submodel), actual.eta(submodel), strict=True)
     from_settings = [new - old for new, old in pairs]
     outcomes = []

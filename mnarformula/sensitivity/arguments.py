@@ -86,8 +86,7 @@ def cell_tasks(model: Model, cells: pd.DataFrame, quantities: Mapping[str, Any],
 def name_of_zero(model: Model, labels: Sequence[str]) -> str:
     """Name the cell whose deltas are all 0, which is MAR only if nothing else depends on an unseen value."""
     zeros = dict.fromkeys(labels, 0.0)
-    if (mixture := model.pattern_mixture) is not None:
-        return (
-            "MAR" if mixture.strategy == "mar" and not any((mixture.shifts | zeros).values()) else "no shift"
-        )
+    if model.pattern_mixture is not None:
+        unshifted = model.with_deltas(zeros)
+        return "MAR" if mechanism(unshifted.spec, unshifted.pattern_mixture).kind == "MAR" else "no shift"
     return "MAR" if mechanism(model.spec.fixing(zeros)).kind == "MAR" else "deltas at 0"

@@ -111,7 +111,7 @@ def _terms(spec: Spec) -> list[tuple[Any, ...]]:
             each.name,
             each.rows.size,
             [term.name for predictor in each.all_predictors for term in predictor.all_terms],
-            each.residuals and each.residuals.kind,
+            each.residuals and (each.residuals.kind, each.residuals.by),
         )
         for each in spec.submodels
     ]

@@ -24,6 +24,7 @@ from mnarformula.results.latent_draws import chunks, random_stream, spread, stat
 from mnarformula.results.pattern_mixture import Departure, departure_of
 from mnarformula.sensitivity.arms import groups_by_delta, groups_by_shift
 from mnarformula.spec.build import Built
+from mnarformula.spec.pattern_mixture import missing_rows
 from mnarformula.spec.types import Spec, SubModel
 
 MEASURES = ["difference", "ratio", "standardised"]
@@ -128,9 +129,18 @@ def _of_shifts(
     spec, mixture = built.spec, built.pattern_mixture
     assert mixture is not None
     rows, departure = own_rows(spec, spec.interest), departure_of(spec, mixture)
-    groups = groups_by_shift(spec, mixture, rows[spec.panel.after_dropout(spec.interest.response)[rows]])
-    sampled = rows[:0] if departure is None else departure.rows[departure.after]
-    runs = (_shifted(departure, posterior, each) for each in batches if departure is not None)
+    assert spec.events is not None
+    changed = rows[:0] if departure is None else departure.rows[departure.changed]
+    concerned = missing_rows(spec)[rows] & (spec.events.after[rows] | np.isin(rows, changed))
+    groups = groups_by_shift(spec, mixture, rows[concerned])
+    sampled = np.sort(
+        np.concatenate([rows[:0], *(each for each in groups.values() if np.isin(each, changed).any())])
+    )
+    runs = (
+        _shifted(departure, posterior, each, sampled)
+        for each in batches
+        if departure is not None and sampled.size
+    )
     return [
         {"submodel": "shift"} | row for row in _by_group(spec, spec.interest, groups, sampled, runs, interval)
     ]
@@ -165,13 +175,15 @@ def _weighted(spec: Spec, submodel: SubModel, rows: np.ndarray, drawn: Iterable[
         yield line, absent, line, responding
 
 
-def _shifted(departure: Departure, posterior: Posterior, draws: np.ndarray) -> Iterator[Sample]:
-    spec = departure.spec
-    at_random = replace(departure, shift=0 * departure.shift, reference={})
-    purpose, rows = f"shifted {draws[0]}", departure.rows[departure.after]
+def _shifted(
+    departure: Departure, posterior: Posterior, draws: np.ndarray, rows: np.ndarray
+) -> Iterator[Sample]:
+    spec, at_random, purpose = departure.spec, departure.at_random, f"shifted {draws[0]}"
     # The same random numbers on both sides leave only the departure.
     streams = [random_stream(posterior.seed, f"{purpose} after drop-out") for _ in range(2)]
-    for state in states(spec, posterior, draws, purpose, departure.people):
+    for state in states(
+        spec, posterior, draws, purpose, np.union1d(departure.people, spec.panel.person[rows])
+    ):
         moved, unmoved = (
             spec.interest.to_line(Rows(spec, each.apply(state, rng), rows).response(spec.interest))
             for each, rng in zip((departure, at_random), streams, strict=True)

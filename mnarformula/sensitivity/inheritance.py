@@ -76,7 +76,7 @@ def _meanings(spec: Spec) -> dict[str, tuple[Any, ...]]:
     # The scale of one family is not that of another: a t's is less than its SD.
     scales = [*interest.auxiliary.get("sigma", ())]
     if interest.residuals is not None:
-        scales += [*interest.residuals.covariance.sd]
+        scales += [*interest.residuals.sd.ravel()]
     if interest.log_sigma is not None and interest.log_sigma.has_intercept:
         scales.append(interest.log_sigma.coefficients[0])
     for place in scales:
@@ -104,7 +104,10 @@ def _rescaled_numbers(base: Model, variant: Model) -> list[str]:
         if submodel in moved or (rescaled and any(ref.effect for ref in term.refs))
     ]
     if rescaled and base.pattern_mixture is not None:
-        names += [label for label, size in base.pattern_mixture.shifts.items() if size]
+        names += [
+            label for label, size in base.pattern_mixture.shifts.items() if size or label in base.spec.shifts
+        ]
+        names += ["the shifts in `events`"] if base.spec.events and base.spec.events.shift.any() else []
     return names
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from mnarformula.data.frames import as_frame
 from mnarformula.errors import MnarError
-from mnarformula.inputs import is_finite
+from mnarformula.inputs import flag, is_finite
 from mnarformula.spec.definition import (
     Definition,
     Design,
@@ -21,11 +21,12 @@ from mnarformula.spec.definition import (
     Missingness,
     PatternMixture,
     PriorEntry,
+    Residuals,
 )
 from mnarformula.spec.from_bambi import read_family, read_formulas, read_prior
+from mnarformula.trials.events import NEED_REFERENCE, STRATEGIES, strategies_of
 
-RESIDUALS = ("independent", "unstructured", "ar1", "cs")
-STRATEGIES = ("mar", "jump", "copy", "increments")
+RESIDUALS = ("independent", "unstructured", "toeplitz", "ar1", "cs")
 
 
 def define(arguments: Mapping[str, Any]) -> Definition:
@@ -42,10 +43,14 @@ def as_fields(arguments: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in arguments.items():
         if name == "formula":
             fields["formula"], fields["sigma_formula"] = _formulas(value)
+        elif name == "residuals":
+            fields["residuals"], fields["residuals_by"] = _residuals(value)
         elif name in _READERS:
             fields[name] = _READERS[name](value, name)
         else:
-            raise MnarError(f"A model has no argument {name!r}. It takes formula, {', '.join(_READERS)}.")
+            raise MnarError(
+                f"A model has no argument {name!r}. It takes formula, residuals, {', '.join(_READERS)}."
+            )
     return fields
 
 
@@ -88,6 +93,14 @@ def _choice(value: Any, name: str, choices: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise _wrong(name, "one of " + ", ".join(map(repr, choices)), value)
     return value
+
+
+def _residuals(value: Any) -> tuple[str, str | None]:
+    given = value if isinstance(value, Residuals) else Residuals(value)
+    kind, by = _choice(given.kind, "residuals", RESIDUALS), _optional_text(given.by, "Residuals.by")
+    if by is not None and kind not in ("unstructured", "toeplitz"):
+        raise MnarError(f"Only unstructured and toeplitz residuals can differ by {by!r}, not {kind} ones.")
+    return kind, by
 
 
 def _listed(value: Any) -> tuple[Any, ...]:
@@ -140,11 +153,17 @@ def _pattern_mixture(given: PatternMixture) -> PatternMixture:
     reference = given.reference
     if reference is not None and not (isinstance(reference, tuple | list) and len(reference) == 2):
         raise _wrong("reference", 'a column and a level, such as ("arm", "placebo")', reference)
-    if (reference is None) != (strategy == "mar"):
+    used = [strategy] if given.events is None else strategies_of(given.events, strategy)
+    if reference is None and (needing := [each for each in used if each in NEED_REFERENCE]):
+        raise MnarError(
+            f'The strategy {needing[0]!r} needs a `reference`: a column and a level, such as ("arm", "placebo").'
+        )
+    if reference is not None and strategy == "mar" and "strategy" not in (given.events or ()):
         raise MnarError(
             'A `reference`, such as ("arm", "placebo"), goes with a `strategy` of "jump", "copy" or '
             '"increments". Give both or neither.'
         )
+    _choice(given.gaps, "gaps", ("after", "all"))
     shift: float | dict[str, dict[Any, float]]
     if isinstance(given.shift, Mapping):
         if len(given.shift) != 1 or not all(isinstance(by, Mapping) and by for by in given.shift.values()):
@@ -155,7 +174,8 @@ def _pattern_mixture(given: PatternMixture) -> PatternMixture:
         }
     else:
         shift = _finite(given.shift, "shift")
-    return PatternMixture(shift, None if reference is None else (reference[0], reference[1]), strategy)
+    reference = None if reference is None else (reference[0], reference[1])
+    return replace(given, shift=shift, reference=reference, cumulative=flag(given.cumulative, "cumulative"))
 
 
 def _impute(value: Any, name: str) -> tuple[Impute, ...]:
@@ -255,7 +275,7 @@ _READERS: dict[str, Any] = {
     "entry": lambda value, name: None if value is None else _choice(value, name, ("start", "first_seen")),
     "priors": _priors,
     "link": _link,
-    "residuals": lambda value, name: _choice(value, name, RESIDUALS),
+    "until": _optional_text,
     "categorical": lambda value, name: tuple(_text(column, name) for column in _listed(value)),
     "varying": lambda value, name: tuple(_text(column, name) for column in _listed(value)),
     "fill": lambda value, name: dict(_mapping(value, name)),

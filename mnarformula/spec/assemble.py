@@ -31,6 +31,7 @@ from mnarformula.spec.missingness import is_delta
 from mnarformula.spec.priors import Register
 from mnarformula.spec.residuals import correlated_residuals
 from mnarformula.spec.types import (
+    BY_WAVE,
     Distribution,
     GroupEffects,
     Parameter,
@@ -53,7 +54,7 @@ class Assembler:
         self.deltas: list[str] = []
         self._effects: dict[str, float] = {}  # a rough SD for each group effect of the model of interest
 
-    def submodel(self, draft: Draft, residuals: str = "independent") -> SubModel:
+    def submodel(self, draft: Draft, residuals: str = "independent", by: str | None = None) -> SubModel:
         """Add a draft's parameters."""
         model_frame, family = self.model_frame, draft.family
         self._check_effects(draft)
@@ -74,20 +75,19 @@ class Assembler:
             parameter = Parameter(prefix + name, prefix + name, prior, default.domain, default.start)
             if name == "sigma" and residuals != "independent":
                 correlated = correlated_residuals(
-                    model_frame, self.register, draft, columns, residuals, parameter
+                    model_frame, self.register, draft, columns, residuals, by, parameter
                 )
             if name == "sigma" and draft.sigma is not None:
                 scale = log_sigma_scale(default.start, self._mean_offset(draft.sigma, draft.rows))
                 (log_sigma,), _, own = self._predictors(draft, draft.sigma, f"{prefix}sigma_", {None: scale})
                 joint += own
-            elif name != "sigma" or residuals != "unstructured":
+            elif name != "sigma" or residuals not in BY_WAVE:
                 auxiliary[name] = self.register.add([parameter])
         if residuals != "independent" and correlated is None:
             raise MnarError(
                 f"The {family.name} family cannot have {residuals} residuals. Use a term such as (1|id)."
             )
         if correlated is not None:
-            correlated = replace(correlated, places=model_frame.wave_places())
             checks.check_correlations(model_frame, draft, correlated, self.register.parameters)
         if family.ordinal:
             auxiliary["threshold"] = self._thresholds(draft, prefix, w)

@@ -11,7 +11,8 @@ from mnarformula.formula.terms import Term
 from mnarformula.spec.build import Built
 from mnarformula.spec.definition import PatternMixture
 from mnarformula.spec.distributions import describe
-from mnarformula.spec.types import Covariance, Distribution, Parameter, Spec, SubModel
+from mnarformula.spec.pattern_mixture import departure_sentences, shifted_gaps_sentence
+from mnarformula.spec.types import Covariance, Distribution, Parameter, Residuals, Spec, SubModel
 from mnarformula.wording import counted
 
 
@@ -26,7 +27,7 @@ class Mechanism:
 def mechanism(spec: Spec, pattern_mixture: PatternMixture | None = None) -> Mechanism:
     """Call a model MNAR if any missingness term that is not fixed at 0 holds an unobserved value."""
     if pattern_mixture is not None:
-        return _pattern_mixture(pattern_mixture)
+        return _pattern_mixture(spec, pattern_mixture)
     models = spec.missingness
     if not models:
         gaps = any(np.isnan(spec.responses(each)).any() for each in spec.submodels)
@@ -47,21 +48,12 @@ def mechanism(spec: Spec, pattern_mixture: PatternMixture | None = None) -> Mech
     return Mechanism("MAR", (f"{start} missingness term holds an unobserved value.",))
 
 
-def _pattern_mixture(mixture: PatternMixture) -> Mechanism:
-    reasons = [
-        f"The missing responses' mean is moved from MAR by {label} = {size:g}."
-        for label, size in mixture.shifts.items()
-        if size
-    ]
-    if mixture.reference is not None:
-        column, level = mixture.reference
-        verb = {"jump": "jump to", "copy": "copy", "increments": "copy the increments of"}[mixture.strategy]
-        reasons.append(f"Those who are lost {verb} the group with {column} = {level}.")
+def _pattern_mixture(spec: Spec, mixture: PatternMixture) -> Mechanism:
+    reasons, gaps = departure_sentences(spec, mixture), shifted_gaps_sentence(spec, mixture)
     if not reasons:
-        return Mechanism("MAR", ("The pattern-mixture shift is 0.",))
-    return Mechanism(
-        "MNAR", (*reasons, "Contrast, Mean and Median reflect this; the coefficients are those under MAR.")
-    )
+        return Mechanism("MAR", ("The pattern-mixture shift is 0.", gaps))
+    reflected = "Contrast, Mean, Median and Analysis reflect this; the coefficients are those under MAR."
+    return Mechanism("MNAR", (*reasons, gaps, reflected))
 
 
 def _active_terms(spec: Spec, submodel: SubModel) -> list[Term]:
@@ -163,7 +155,12 @@ def history_words(submodel: SubModel) -> tuple[str, ...]:
 def family_text(submodel: SubModel) -> str:
     """Name a sub-model's family, its link and any correlation of its residuals."""
     text = f"{submodel.family.name}, {submodel.family.link.name} link"
-    return text if submodel.residuals is None else f"{text}, {submodel.residuals.kind} residuals"
+    return text if submodel.residuals is None else f"{text}, {residuals_text(submodel.residuals)}"
+
+
+def residuals_text(residuals: Residuals) -> str:
+    """Name the structure of correlated residuals."""
+    return f"{residuals.kind} residuals" + (f" for each {residuals.by}" if residuals.by else "")
 
 
 def coverage(spec: Spec, submodel: SubModel) -> str:
@@ -178,7 +175,12 @@ def coverage(spec: Spec, submodel: SubModel) -> str:
         outcome = {"dropout": "dropping out", "present": "unanswered"}.get(submodel.event or "", "missing")
         skipped = len(panel.waves) > 1 and variable.varies_by == "row" and (panel.previous[rows] >= 0).all()
         return f"{text} at risk, {lost:,} {outcome}" + "; the first wave is not at risk" * bool(skipped)
-    parts = [f"{text}, {int(np.isnan(values).sum()):,} imputed"]
+    withheld = (
+        0 if spec.events is None or submodel.role != "interest" else (~np.isnan(spec.events.withheld)).sum()
+    )
+    parts = [f"{text}, {int(np.isnan(values).sum() - withheld):,} imputed"]
+    if withheld:
+        parts.append(f"{withheld:,} observed after an event and left out of the fit")
     if extra := int(panel.external[rows].sum()):
         parts.append(f"{extra:,} of them from another study")
     left_out = int((~panel.external).sum()) - (rows.size - extra)
@@ -201,16 +203,20 @@ def prior_lines(spec: Spec, submodel: SubModel) -> list[tuple[str, str]]:
         lines += _covariance_lines(spec, block)
     lines += [_line(spec.parameters[number]) for numbers in submodel.auxiliary.values() for number in numbers]
     if submodel.residuals is not None:
-        lines += _covariance_lines(spec, submodel.residuals.covariance)
+        lines += [line for each in submodel.residuals.covariances for line in _covariance_lines(spec, each)]
     return lines
 
 
 def _covariance_lines(spec: Spec, covariance: Covariance) -> list[tuple[str, str]]:
-    correlations = [spec.parameters[number] for number in covariance.correlation]
+    correlations = [spec.parameters[number] for number in covariance.distinct_correlations]
     if not correlations or correlations[0].prior is not None:
-        return [_line(spec.parameters[number]) for number in (*covariance.sd, *covariance.correlation)]
+        return [
+            _line(spec.parameters[number]) for number in (*covariance.sd, *covariance.distinct_correlations)
+        ]
     name = correlations[0].label if len(correlations) == 1 else correlations[0].term
     scales, prior = [spec.parameters[number] for number in covariance.sd], covariance.prior
+    if covariance.lags is not None:
+        return [*map(_line, scales), (name, "each partial autocorrelation uniform")]
     if prior is None or scales[0].prior is not None:
         text = (
             f"LKJ(eta={covariance.eta:g})" if prior is None else "each uniform, as under an inverse Wishart"

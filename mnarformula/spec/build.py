@@ -25,14 +25,13 @@ from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.imputed_terms import check_imputed_terms
 from mnarformula.spec.interest import draft_interest
 from mnarformula.spec.missingness import draft_missingness
+from mnarformula.spec.pattern_mixture import check_mixture, lay_out_events, register_shifts
 from mnarformula.spec.priors import Register
-from mnarformula.spec.reasons import carry_reasons
 from mnarformula.spec.resolved import Priors, Reading, Resolved
 from mnarformula.spec.roles import Roles, assign_roles
 from mnarformula.spec.statements import Statements, read_statements
 from mnarformula.spec.survey import with_survey
-from mnarformula.spec.types import Spec
-from mnarformula.wording import listing
+from mnarformula.spec.types import BY_WAVE, Spec
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,13 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
     in_use = {*statements.predictors, *statements.groups, *statements.main.left_names[1:]}
     fill = {name: rule for name, rule in definition.fill.items() if name in in_use or not inherited.fill}
     model_frame, settled = read_data(statements, family, fill)
-    columns = tuple(name for name in definition.data.columns if name in model_frame.panel.variables)
+    columns = tuple(
+        name
+        for name in definition.data.columns
+        if name in model_frame.panel.variables or name == definition.until
+    )
+    mixture = definition.pattern_mixture
+    events = None if mixture is None else lay_out_events(model_frame, mixture)
 
     interest = draft_interest(model_frame, statements, family)
     check_response(model_frame, interest, statements.lower_bounds.get(interest.response))
@@ -120,18 +125,24 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
     for draft in (*covariates, *auxiliaries):
         check_response(model_frame, draft, statements.lower_bounds.get(draft.response))
     check_imputed_terms(model_frame, [*covariates, interest, *auxiliaries, *missingness])
-    if definition.pattern_mixture is not None:
-        _check_pattern_mixture(model_frame, statements, definition.pattern_mixture, interest)
+    if mixture is not None and events is not None:
+        check_mixture(model_frame, mixture, events, interest, _shift_only_column(statements))
 
     register = Register(definition.priors, inherited.priors)
     assembler = Assembler(model_frame, register, definition.resolved.labels)
-    main = assembler.submodel(interest, definition.residuals)
+    main = assembler.submodel(interest, definition.residuals, definition.residuals_by)
     after = [assembler.submodel(draft) for draft in (*auxiliaries, *missingness)]
     before = [assembler.submodel(draft) for draft in covariates]
+    shifts = () if mixture is None else register_shifts(register, mixture)
+    if mixture is not None:
+        priors = {label: register.parameters[register.position[label]].prior for label in shifts}
+        mixture = mixture.with_shifts(
+            {label: size for label, size in priors.items() if isinstance(size, float)}
+        )
     if outdated := register.outdated():
-        priors = {key: entry for key, entry in definition.priors.items() if key not in outdated}
+        kept = {key: entry for key, entry in definition.priors.items() if key not in outdated}
         return build(
-            replace(definition, priors=priors), replace(inherited, priors={*inherited.priors} - {*outdated})
+            replace(definition, priors=kept), replace(inherited, priors={*inherited.priors} - {*outdated})
         )
     applied = replace(
         definition,
@@ -140,7 +151,7 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
         impute=tuple(
             each.given for each in statements.imputations if each.name not in statements.auxiliaries
         ),
-        missingness=definition.pattern_mixture
+        missingness=mixture
         or tuple(replace(given, rows=mask) for given, mask in zip(definition.selection, masks, strict=True)),
     )
     spec = Spec(
@@ -149,6 +160,8 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
         tuple(register.parameters),
         tuple(assembler.deltas),
         register.joint_priors(),
+        events=events,
+        shifts=shifts,
     )
     spec, ledger = with_survey(definition.resolved.priors.put_into(spec), model_frame.ledger, definition)
     constants = dict(zip(("mean", "sigma"), (design.constants for design in interest.designs), strict=False))
@@ -194,7 +207,9 @@ def _model_frame(statements: Statements, family: Family, fill: Mapping[str, str]
     if family.needs_factor or statements.main.success is not None:
         factors.append(statements.response)
     mixture = definition.pattern_mixture
-    named = [] if mixture is None else [mixture.shift_column, mixture.reference and mixture.reference[0]]
+    named = [] if mixture is None else [mixture.reference and mixture.reference[0]]
+    if mixture is not None and not mixture.shifts_by_event:
+        named.insert(0, mixture.shift_column)
     covariates = [*statements.predictors, *statements.main.left_names[1:], *filter(None, named)]
     reasons = [each.reason for each in statements.selections if each.reason is not None]
     for column in {statements.response, *covariates}.intersection(reasons):
@@ -222,6 +237,7 @@ def _model_frame(statements: Statements, family: Family, fill: Mapping[str, str]
             time=definition.time,
             waves=waves,
             entry=definition.entry,
+            until=definition.until,
             categorical=[*factors, *coded],
             fill=fill,
             changing=[*absorbing, *definition.varying],
@@ -255,7 +271,7 @@ def _has_parameters_by_wave(statements: Statements) -> bool:
     if time not in definition.data.columns:
         return False
     is_factor = time in definition.categorical or not pd.api.types.is_numeric_dtype(definition.data[time])
-    return definition.residuals == "unstructured" or any(
+    return definition.residuals in BY_WAVE or any(
         time in (formula.names if is_factor else formula.as_factor) for formula in statements.interest
     )
 
@@ -263,7 +279,7 @@ def _has_parameters_by_wave(statements: Statements) -> bool:
 def _shift_only_column(statements: Statements) -> str | None:
     """Find the column by which a pattern mixture shifts, if nothing else in the model reads it."""
     definition, mixture = statements.definition, statements.definition.pattern_mixture
-    if mixture is None:
+    if mixture is None or mixture.shifts_by_event:
         return None
     read = {*statements.predictors, *statements.groups, *statements.main.left_names, *definition.fill}
     read |= {
@@ -301,34 +317,3 @@ def _refuse_filled_deltas(
                 f"{draft.formula!r} depends on the unseen values of {draft.subject!r}, but `fill` puts known "
                 f"values in their place. Take {draft.subject!r} out of `fill`, so that it is imputed."
             )
-
-
-def _check_pattern_mixture(
-    model_frame: ModelFrame, statements: Statements, mixture: PatternMixture, interest: Draft
-) -> None:
-    if model_frame.ledger.observed[interest.response][model_frame.own].all():
-        raise MnarError(
-            f"Nothing is missing in {interest.response!r}, so a PatternMixture has nothing to change."
-        )
-    named: list[tuple[str, Any]] = []
-    if isinstance(mixture.shift, Mapping):
-        named += [(column, level) for column, by_level in mixture.shift.items() for level in by_level]
-    if mixture.reference is not None:
-        named.append(mixture.reference)
-        if all(ref.name != mixture.reference[0] for ref in interest.design.refs):
-            raise MnarError(
-                f"The reference column {mixture.reference[0]!r} is not in the formula, so it changes nothing."
-            )
-    if mixture.strategy == "increments" and model_frame.ledger.time is None:
-        raise MnarError("Copying increments needs to know each person's waves. Pass id= and time= as well.")
-    reasons = _shift_only_column(statements)
-    if reasons is not None and np.isnan(model_frame.panel.variables[reasons].by_row[model_frame.own]).any():
-        carry_reasons(model_frame, reasons)
-    for column, level in named:
-        variable = model_frame.panel.variables[column]
-        values = variable.by_row[model_frame.own]
-        if column != reasons and np.isnan(values).any():
-            raise MnarError(f"A PatternMixture needs {column!r} on every row, but it has gaps. Fill them in.")
-        levels = variable.levels or np.unique(values).tolist()
-        if level not in levels:
-            raise MnarError(f"{column!r} has no level {level!r}. Its levels are {listing(levels, 12)}.")

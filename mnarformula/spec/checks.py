@@ -148,10 +148,23 @@ def check_correlations(
     model_frame: ModelFrame, draft: Draft, residuals: Residuals, parameters: Sequence[Parameter]
 ) -> None:
     """Warn of a free correlation between residuals on which no person's observed responses bear."""
-    panel, numbers = model_frame.panel, residuals.covariance.correlation
     rows = draft.rows[~np.isnan(model_frame.values(draft.response, draft.rows))]
+    for arm, covariance in enumerate(residuals.covariances):
+        own = rows[residuals.arm_of_row[rows] == arm]
+        _check_correlations(model_frame, draft, residuals.kind, covariance.correlation, own, parameters)
+
+
+def _check_correlations(
+    model_frame: ModelFrame,
+    draft: Draft,
+    kind: str,
+    numbers: np.ndarray,
+    rows: np.ndarray,
+    parameters: Sequence[Parameter],
+) -> None:
+    panel = model_frame.panel
     free = np.array([not parameters[number].fixed for number in numbers], dtype=bool)
-    if residuals.kind != "unstructured":
+    if kind in ("ar1", "cs"):
         if not free.any() or np.bincount(panel.person[rows]).max() > 1:
             return
         fault, remedy = "twice, so the correlation of residuals", "Use independent residuals, or fix 'rho'."
@@ -159,7 +172,7 @@ def check_correlations(
         seen = np.zeros((len(panel.people), len(panel.waves)))
         seen[panel.person[rows], panel.wave[rows]] = 1
         later, earlier = np.tril_indices(len(panel.waves), -1)
-        apart = np.flatnonzero(free & ((seen.T @ seen)[later, earlier] == 0))
+        apart = np.flatnonzero(free & ~np.isin(numbers, numbers[(seen.T @ seen)[later, earlier] > 0]))
         if not apart.size:
             return
         pairs = [f"{show(panel.waves[earlier[pair]])} and {show(panel.waves[later[pair]])}" for pair in apart]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 from mnarformula.errors import MnarError
 from mnarformula.formula.steps import Range
 from mnarformula.spec.resolved import Resolved
+from mnarformula.trials.events import as_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,23 +134,85 @@ class CovariateModel:
 
 
 @dataclass(frozen=True)
+class Residuals:
+    """The covariance of a person's residuals, estimated apart for each arm.
+
+    Parameters
+    ----------
+    kind : {"unstructured", "toeplitz"}
+    by : str, optional
+        A column of the formula with one value a person. Each of its levels has a covariance of its own.
+
+    Examples
+    --------
+    >>> by_arm = Residuals("unstructured", by="arm")
+    """
+
+    kind: str
+    by: str | None = None
+
+
+@dataclass(frozen=True)
 class PatternMixture:
     """An assumption about the missing responses, stated as a departure from MAR.
 
     Parameters
     ----------
     shift : float or dict
-        Added to the missing responses' linear predictor: a number, or one for each of some levels of
-        a column, such as ``{"THERAPY": {"DRUG": 2}}``. A column of reasons may be blank for those who answered.
+        Added to the missing responses' linear predictor: a number, or one for each of some levels of a
+        column of the data or of `events`, such as ``{"THERAPY": {"DRUG": 2}}``. A column of reasons may be
+        blank for those who answered. The model's `priors` can give ``shift`` or ``shift[DRUG]`` a prior instead.
     reference : tuple, optional
         A column and its reference level, such as ``("THERAPY", "PLACEBO")``.
-    strategy : {"mar", "jump", "copy", "increments"}
-        After drop-out: stay MAR, jump to the reference, copy it, or copy its increments.
+    strategy : {"mar", "jump", "copy", "increments", "lmcf"}
+        After the event: stay MAR, jump to the reference, copy it, copy its increments, or carry the last
+        mean forward. With `events`, it serves those who have no strategy there.
+    events : DataFrame, optional
+        One row for each person who has an intercurrent event: the model's id column, its time column at the
+        first wave affected, ``strategy``, and optionally a ``shift`` that adds to the one above. Under any
+        strategy but ``"mar"``, responses observed from that wave on are left out of the fit, and kept in
+        completed data. People with no row stay MAR. By default, the event is drop-out.
+    gaps : {"after", "all"}
+        Whether a shift moves the missing responses from the event on, or every missing response.
+    cumulative : bool
+        Whether a shift is added once at the first wave affected, twice at the second, and so on.
+
+    Examples
+    --------
+    >>> jump = PatternMixture(reference=("arm", "placebo"), strategy="jump")
+    >>> worsening = PatternMixture(shift={"arm": {"drug": 0.5}}, cumulative=True)
     """
 
     shift: float | Mapping[str, Mapping[Any, float]] = 0
     reference: tuple[str, Any] | None = None
     strategy: str = "mar"
+    _: KW_ONLY
+    events: Any = field(default=None, repr=False, hash=False)
+    gaps: str = "after"
+    cumulative: bool = False
+
+    def __post_init__(self) -> None:
+        if self.events is not None:
+            object.__setattr__(self, "events", as_table(self.events))
+
+    @property
+    def strategies(self) -> set[str]:
+        """The strategies that it names."""
+        return {self.strategy, *(self.events or {}).get("strategy", ())} - {None}
+
+    @property
+    def shifts_by_event(self) -> bool:
+        """Whether the column by which the shift differs is one of `events`."""
+        return self.shift_column in (self.events or ())
+
+    def with_shifts(self, values: Mapping[str, float]) -> PatternMixture:
+        """Change some of `shifts`."""
+        sizes = list((self.shifts | dict(values)).values())
+        if not isinstance(self.shift, Mapping):
+            return replace(self, shift=sizes[0])
+        return replace(
+            self, shift={name: dict(zip(by, sizes, strict=True)) for name, by in self.shift.items()}
+        )
 
     @property
     def shift_column(self) -> str | None:
@@ -281,6 +344,8 @@ class Definition:
     priors: Mapping[str, PriorEntry] = field(default_factory=dict)
     link: str | None = None
     residuals: str = "independent"
+    residuals_by: str | None = None
+    until: str | None = None
     categorical: tuple[str, ...] = ()
     varying: tuple[str, ...] = ()
     fill: Mapping[str, str] = field(default_factory=dict)

@@ -129,7 +129,8 @@ class Priors:
             submodel,
             predictors=tuple(map(with_priors, submodel.predictors)),
             log_sigma=submodel.log_sigma and with_priors(submodel.log_sigma),
-            residuals=residuals and replace(residuals, covariance=with_prior(residuals.covariance)),
+            residuals=residuals
+            and replace(residuals, covariances=tuple(map(with_prior, residuals.covariances))),
             prior_correlations=tuple(
                 PriorCorrelation(places[kept], matrix[np.ix_(kept, kept)])
                 for places, matrix, kept in joints

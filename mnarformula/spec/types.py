@@ -16,9 +16,13 @@ from mnarformula.formula.aliases import Aliases
 from mnarformula.formula.refs import Ref, Values
 from mnarformula.formula.response import Transform
 from mnarformula.formula.terms import Term
+from mnarformula.trials.events import Events
 
 type Role = Literal["interest", "covariate", "auxiliary", "missingness"]
 type Domain = Literal["real", "positive", "correlation"]
+
+# The kinds of residuals that have a scale for each wave.
+BY_WAVE = ("unstructured", "toeplitz")
 
 
 @dataclass(frozen=True)
@@ -102,12 +106,20 @@ class Covariance:
     The correlations are all fixed, or all free under an LKJ prior with concentration `eta`.
     A lone correlation may have a prior of its own instead. Where there is a `prior`, it covers the
     correlations, and the SDs unless they have their own.
+
+    A Toeplitz matrix has `lags`, the correlations of waves 1, 2, ... apart, which `correlation` repeats.
     """
 
     sd: np.ndarray
     correlation: np.ndarray
     eta: float = 1.0
     prior: CovariancePrior | None = None
+    lags: np.ndarray | None = None
+
+    @property
+    def distinct_correlations(self) -> np.ndarray:
+        """Each of the correlations' parameters, once."""
+        return self.correlation if self.lags is None else self.lags
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,14 +198,41 @@ class Predictor:
 class Residuals:
     """The correlation of a person's residuals.
 
-    For ``unstructured``, `covariance` has one scale a wave, and the sub-model has no ``sigma`` of its own.
-    For ``ar1`` and ``cs`` it has no scale and one correlation, which has its own prior.
-    `places` gives each wave's place among the declared waves, if some of those have no rows.
+    Attributes
+    ----------
+    covariances : tuple of Covariance
+        One for each arm. If `by_wave`, each has one scale a wave, and the sub-model has no ``sigma`` of its
+        own. For ``ar1`` and ``cs`` there is one, with no scale and one correlation, which has its own prior.
+    arm_of_row, arm_of_person : ndarray of int
+        Which of them applies to each of the panel's rows, and to each person.
+    by, codes : str or None, and tuple of float
+        The variable whose levels are the arms, and its value in each, in increasing order.
+    places : ndarray or None
+        Each wave's place among the declared waves, if some of those have no rows.
     """
 
-    kind: Literal["unstructured", "ar1", "cs"]
-    covariance: Covariance
+    kind: str
+    covariances: tuple[Covariance, ...]
+    arm_of_row: np.ndarray
+    arm_of_person: np.ndarray
+    by: str | None = None
+    codes: tuple[float, ...] = ()
     places: np.ndarray | None = None
+
+    @property
+    def by_wave(self) -> bool:
+        """Whether each wave has a scale, and each pair of waves a correlation."""
+        return self.kind in BY_WAVE
+
+    @property
+    def rho(self) -> int:
+        """The one correlation of ``ar1`` or ``cs``."""
+        return int(self.covariances[0].correlation[0])
+
+    @property
+    def sd(self) -> np.ndarray:
+        """The scales, as arms by waves."""
+        return np.stack([covariance.sd for covariance in self.covariances])
 
     def distance(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
         """Count the steps between waves, as ``ar1`` does."""
@@ -269,13 +308,17 @@ class SubModel:
     def covariances(self) -> list[Covariance]:
         """Those of its group effects, and then of its residuals."""
         blocks = [block for group in self.groups for block in group.blocks]
-        return blocks if self.residuals is None else [*blocks, self.residuals.covariance]
+        return blocks if self.residuals is None else [*blocks, *self.residuals.covariances]
 
     @property
     def parameters(self) -> list[int]:
         """The numbers of all its parameters."""
         runs = [predictor.coefficients for predictor in self.all_predictors] + list(self.auxiliary.values())
-        runs += [run for covariance in self.covariances for run in (covariance.sd, covariance.correlation)]
+        runs += [
+            run
+            for covariance in self.covariances
+            for run in (covariance.sd, covariance.distinct_correlations)
+        ]
         return [int(number) for run in runs for number in run]
 
     @property
@@ -307,6 +350,10 @@ class Spec:
         variable's model may also read the response and the covariates at later waves.
     deltas : tuple of str
         The labels of the coefficients that make the missingness not at random.
+    events : Events or None
+        Under a pattern mixture, whose responses depart from MAR, and from when.
+    shifts : tuple of str
+        The labels of those of its shifts that are parameters, which belong to no sub-model.
     survey : Survey or None
         The design. Under one, no two people share an unknown.
     """
@@ -321,6 +368,9 @@ class Spec:
     def weights(self, rows: np.ndarray) -> np.ndarray:
         """Give the survey weights of some of the panel's rows; all 1 without a design."""
         return np.ones(len(rows)) if self.survey is None else self.survey.weights[self.panel.person[rows]]
+
+    events: Events | None = None
+    shifts: tuple[str, ...] = ()
 
     @property
     def interest(self) -> SubModel:

@@ -18,10 +18,10 @@ _ROBUST_ROUNDS = 8  # of reweighting; the scale need only be of the right size
 
 
 def covariance_default(
-    model_frame: ModelFrame, draft: Draft, columns: Columns, spread: float
+    model_frame: ModelFrame, draft: Draft, columns: Columns, spread: float, people: np.ndarray
 ) -> CovariancePrior:
-    """Give the prior of the whole matrix; `columns` are the mean's, and `spread` is the response's SD."""
-    residuals = _residuals_by_wave(model_frame, draft, columns)
+    """Give the prior of some `people`'s matrix; `columns` are the mean's, and `spread` is the response's SD."""
+    residuals = _residuals_by_wave(model_frame, draft, columns)[people]
     seen = ~np.isnan(residuals)
     squares, counts = np.nansum(residuals**2, axis=0), seen.sum(axis=0)
     pooled = np.sqrt(squares.sum() / max(counts.sum(), 1))

@@ -21,6 +21,7 @@ from mnarformula.spec.definition import Definition, GivenPrior, Impute, PriorEnt
 from mnarformula.spec.priors import WILDCARDS, prior_keys
 from mnarformula.spec.resolved import Resolved
 from mnarformula.spec.statements import read_statements
+from mnarformula.spec.types import BY_WAVE
 from mnarformula.wording import listing, squeeze
 
 
@@ -31,14 +32,20 @@ def updated(built: Built, parent: Definition, changes: Mapping[str, Any]) -> tup
         # Gaps that are random given a variable are not so without it.
         fields.setdefault("auxiliary", with_auxiliaries(built, built.roles.unasked))
     kept = dict(parent.priors)
-    if (fields.get("residuals", parent.residuals) == "unstructured") != (parent.residuals == "unstructured"):
+    if "missingness" in changes and built.spec.shifts:
+        # A new assumption states its own shifts.
+        kept = {key: entry for key, entry in kept.items() if squeeze(key).partition("[")[0] != "shift"}
+        fields.setdefault("priors", kept)
+    residuals = {(each.residuals, each.residuals_by) for each in (parent, replace(parent, **fields))}
+    if len(residuals) > 1 and any(kind in BY_WAVE for kind, _ in residuals):
         # These keys stand for one number on one side, and for one a wave or pair of waves on the other.
         kept = {
             key: entry
             for key, entry in kept.items()
             if squeeze(key) != "rho" and not (squeeze(key) == "sigma" and _is_by_label(entry))
         }
-        fields.setdefault("priors", kept)
+        if "priors" not in changes:
+            fields["priors"] = kept
     if "priors" in changes:
         # An entry of None, or None for them all, goes back to the default.
         replaced = set(map(squeeze, (*(changes["priors"] or {}), *fields["priors"])))
@@ -61,8 +68,10 @@ def _still_resolved(built: Built, new: Definition, changes: Mapping[str, Any]) -
     old, spec, roles = built.definition, built.spec, built.roles
     if not old.resolved.labels or changes.keys() - {"priors", "missingness"}:
         return None
-    freed: list[int] = []
+    freed = [spec.position[label] for label in spec.shifts]
     if "missingness" in changes:
+        if any(each.pattern_mixture and each.pattern_mixture.events for each in (old, new)):
+            return None  # The events decide which responses the fit sees.
         if (old.selection or new.selection) and (roles.outside or roles.unasked):
             return None  # The missingness formulas decide these roles.
         if {*read_statements(old, True).predictors} != {*read_statements(new, True).predictors}:
@@ -115,20 +124,18 @@ def with_deltas(built: Built, values: Mapping[str, float]) -> Built:
     if not set(values) <= set(labels) or not all(map(is_finite, values.values())):
         raise MnarError(f"Give finite numbers for some of the deltas {labels}, not {dict(values)}.")
     values = {label: float(value) for label, value in values.items()}
-    if mixture is None:
-        kept = {
-            key: entry for key, entry in definition.priors.items() if squeeze(key) not in map(squeeze, values)
-        }
-        resolved = _without_priors(definition.resolved, values)
-        definition = replace(definition, priors=kept | values, resolved=resolved)
-        return replace(built, spec=built.spec.fixing(values), definition=definition)
-    sizes = list((mixture.shifts | values).values())
-    shift: Any = sizes[0]
-    if isinstance(mixture.shift, Mapping):
-        shift = {
-            column: dict(zip(by_level, sizes, strict=True)) for column, by_level in mixture.shift.items()
-        }
-    return replace(built, definition=replace(definition, missingness=replace(mixture, shift=shift)))
+    if mixture is not None:
+        definition = replace(definition, missingness=mixture.with_shifts(values))
+        values = {label: value for label, value in values.items() if label in built.spec.shifts}
+        if not values:
+            return replace(built, definition=definition)
+    kept = {
+        key: entry for key, entry in definition.priors.items() if squeeze(key) not in map(squeeze, values)
+    }
+    definition = replace(
+        definition, priors=kept | values, resolved=_without_priors(definition.resolved, values)
+    )
+    return replace(built, spec=built.spec.fixing(values), definition=definition)
 
 
 def complete_rows(built: Built) -> np.ndarray:

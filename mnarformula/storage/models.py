@@ -24,7 +24,7 @@ ROW_MARKER = "row in use"
 def model_record(model: Model) -> dict[str, Any]:
     """Describe a model, with only the columns that it uses."""
     definition = model.definition
-    wanted = {*model.spec.panel.variables, *definition.design_columns}
+    wanted = {*model.spec.panel.variables, definition.until, *definition.design_columns}
 
     def used(frame: pd.DataFrame | None) -> dict[str, Any] | None:
         if frame is None:
@@ -48,6 +48,11 @@ def model_record(model: Model) -> dict[str, Any]:
         "covariate_models": model.built.covariate_models,
         "resolved": model.built.resolved,
     }
+    if (mixture := definition.pattern_mixture) is not None and mixture.events is not None:
+        read = (definition.id, definition.time, "strategy", "shift", mixture.shift_column)
+        arguments["missingness"] = replace(
+            mixture, events={key: mixture.events[key] for key in read if key in mixture.events}
+        )
     return {
         "arguments": arguments,
         "rows": len(model.spec.panel.person),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from mnarformula.display.plots.trellis import trellis
 from mnarformula.errors import MnarError
 from mnarformula.inputs import finite_number, is_finite, name_list
 from mnarformula.results.compare import scale_of
+from mnarformula.results.pattern_mixture import shift_means
 from mnarformula.results.quantities import find_quantity, no_effect
 from mnarformula.sensitivity.arguments import name_of_zero
 from mnarformula.sensitivity.cells import distance_from_zero, find_cell, resolve
@@ -105,10 +107,14 @@ def position(grid: Grid, fit: Fit, *labels: str) -> tuple[float, ...] | None:
     ]
     if mixture is not None:
         own = grid.model.pattern_mixture
-        if own is None or (own.strategy, own.reference) != (mixture.strategy, mixture.reference):
+        if own is None or replace(own, shift=0) != replace(mixture, shift=0):
             return None
         # A shift is in the predictor's units, which another transform or link changes.
-        values = mixture.shifts if scale_of(spec.interest) == scale_of(grid.model.spec.interest) else {}
+        values = (
+            shift_means(spec, mixture, fit.posterior)
+            if scale_of(spec.interest) == scale_of(grid.model.spec.interest)
+            else {}
+        )
     elif any(links[1].get(name, link) != link for name, link in links[0].items()):
         return None
     found = [values.get(label, values.get(_PIECE.sub(r"\1", label))) for label in labels]

@@ -12,7 +12,7 @@ import numpy as np
 from mnarformula.display.naming import SAMPLERS, fixed_values
 from mnarformula.sensitivity.conclusions import quoted
 from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, FREE_DELTA, MAR, NO_DRAWS, NOT_TRIED
-from mnarformula.spec.assumptions import mechanism, row_counts, variable_assumptions
+from mnarformula.spec.assumptions import mechanism, residuals_text, row_counts, variable_assumptions
 from mnarformula.version import __version__
 from mnarformula.wording import counted, join_with_and
 
@@ -66,7 +66,7 @@ def _base_model(study: Study) -> list[str]:
     total = missing + counts["responses observed"]
     people = f" from {counted(counts['people'], 'person', 'people')}" if "people" in counts else ""
     people += f" at {counted(counts['waves'], 'wave')}" if "waves" in counts else ""
-    residuals = "" if interest.residuals is None else f", {interest.residuals.kind} residual correlation"
+    residuals = "" if interest.residuals is None else f", {residuals_text(interest.residuals)}"
     sentences = [
         f"Of {total:,} responses ({interest.response}){people}, {missing:,} ({missing / total:.0%}) "
         "were missing.",

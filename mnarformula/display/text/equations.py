@@ -20,6 +20,7 @@ _STRATEGIES = {
     "jump": "the reference group's mean after drop-out",
     "copy": "the reference group's mean at every wave",
     "increments": "own mean at drop-out, then the reference group's changes",
+    "lmcf": "own last mean, carried forward",
 }
 
 
@@ -34,22 +35,36 @@ def sections_of(spec: Spec, pattern_mixture: PatternMixture | None = None) -> li
         mark = f"^{{({seen[submodel.role]})}}" if sizes[submodel.role] > 1 else ""
         sections.append(_Writer(spec, submodel, mark, shared).section())
     if pattern_mixture is not None:
-        sections.append(_pattern_mixture(pattern_mixture))
+        sections.append(_pattern_mixture(spec, pattern_mixture))
     return sections
 
 
-def _pattern_mixture(assumption: PatternMixture) -> Section:
-    unseen = _STRATEGIES[assumption.strategy]
+def _pattern_mixture(spec: Spec, assumption: PatternMixture) -> Section:
+    listed = assumption.events is not None
+    strategies = [name for name in _STRATEGIES if name in assumption.strategies or (listed and name == "mar")]
+    times = r"k\," if assumption.cumulative else ""
     lines = [
         Line(
-            r"\eta^{\text{missing}}", "=", (r"\eta^{*}", r"+ \Delta"), "given the person's observed responses"
+            r"\eta^{\text{missing}}",
+            "=",
+            (r"\eta^{*}", rf"+ {times}\Delta"),
+            "given the person's observed responses" + (", at the k-th wave affected" if times else ""),
         ),
-        Line(r"\eta^{*}", "=", (text(unseen),)),
+        *(
+            Line(r"\eta^{*}", "=", (text(_STRATEGIES[name]),), f"under the strategy {name}" if listed else "")
+            for name in strategies
+        ),
     ]
     if assumption.reference is not None:
         column, level = assumption.reference
         lines.append(Line(text("reference"), ":", (text(f"{column} = {level}"),)))
-    lines += [Line(r"\Delta", "=", (number(size),), label) for label, size in assumption.shifts.items()]
+    for label, size in assumption.shifts.items():
+        prior = spec.parameter(label).prior if label in spec.shifts else size
+        if isinstance(prior, float):
+            lines.append(Line(r"\Delta", "=", (number(prior),), label))
+        else:
+            right = text("the elicited prior") if prior is None else _distribution(prior)
+            lines.append(Line(r"\Delta", r"\sim", (right,), label))
     return Section("Pattern-mixture assumption", tuple(lines))
 
 
@@ -137,16 +152,23 @@ class _Writer:
     def _residuals(self, sigma: str) -> None:
         residuals = self.submodel.residuals
         assert residuals is not None
-        if residuals.kind == "unstructured":
-            entry = r"\sigma_{s} \sigma_{t} \rho_{st}"
-            for wave, parameter in enumerate(residuals.covariance.sd, 1):
-                self._declare(parameter, rf"\sigma_{{{wave}}}")
-            self._correlations(residuals.covariance, r"\rho")
+        if residuals.by_wave:
+            entry = r"\sigma_{s} \sigma_{t} " + (
+                r"\rho_{|s - t|}" if residuals.kind == "toeplitz" else r"\rho_{st}"
+            )
+            for arm, covariance in enumerate(residuals.covariances, 1):
+                mark = f"^{{({arm})}}" if residuals.by else ""
+                for wave, parameter in enumerate(covariance.sd, 1):
+                    self._declare(parameter, rf"\sigma_{{{wave}}}{mark}")
+                self._correlations(covariance, rf"\rho{mark}")
         else:
             power = "|s - t|" if residuals.kind == "ar1" else r"1(s \neq t)"
             entry = rf"{{{sigma}}}^2 \rho^{{{power}}}"
-            self._declare(residuals.covariance.correlation[0], r"\rho")
-        self.definitions.append(Line(r"\Sigma_{st}", "=", (entry,), "for waves s and t"))
+            self._declare(residuals.rho, r"\rho")
+        note = "for waves s and t" + (
+            f", with its own values for each {residuals.by}" if residuals.by else ""
+        )
+        self.definitions.append(Line(r"\Sigma_{st}", "=", (entry,), note))
 
     def _predictors(self) -> Iterator[Line]:
         submodel, link = self.submodel, self.submodel.family.link
@@ -240,8 +262,11 @@ class _Writer:
     def _correlations(self, covariance: Covariance, symbol: str) -> None:
         prior, lkj = covariance.prior, rf"\operatorname{{LKJ}}(\eta = {number(covariance.eta)})"
         if any(self.spec.parameters[parameter].prior is not None for parameter in covariance.correlation):
-            for place, parameter in enumerate(covariance.correlation, 1):
+            for place, parameter in enumerate(covariance.distinct_correlations, 1):
                 self._declare(parameter, f"{{{symbol}}}_{{[{place}]}}")
+        elif covariance.lags is not None:
+            uniform = r"\operatorname{Uniform}(-1, 1)"
+            self.priors.append(Line(symbol, r"\sim", (uniform,), "for each partial autocorrelation"))
         elif prior is None:
             self.priors.append(Line(symbol, r"\sim", (lkj,), "the correlation matrix"))
         elif prior.df is None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from mnarformula.engine.autodiff.arrays import Matrix, add_at, dot, join, take, total
 from mnarformula.formula.refs import Values
@@ -197,11 +197,54 @@ class InverseWishart(Block):
         return list(columns.values())
 
 
+class Toeplitz(Block):
+    """Correlations that depend on the lag alone, through partial autocorrelations that are each uniform."""
+
+    def __init__(self, covariance: Covariance):
+        super().__init__(covariance, covers_sd=False)
+        self.places = covariance.distinct_correlations
+        self.variates = [Variate("partial", "Beta", (np.ones(self.places.size),) * 2)]
+
+    def constrain(self, x: Values) -> tuple[Values, Values]:
+        """Take inverse hyperbolic tangents of the partial autocorrelations."""
+        density = total(special.log_expit(2 * x) + special.log_expit(-2 * x))
+        return join(self.entries([special.expit(2 * x)])), density
+
+    def unconstrain(self, parameters: np.ndarray) -> np.ndarray:
+        """Undo `constrain`."""
+        return special.logit(self.variates_at(parameters)[0]) / 2
+
+    def variates_at(self, parameters: np.ndarray) -> list[np.ndarray]:
+        """Give the partial autocorrelations, moved to between 0 and 1."""
+        rho = np.append(1.0, parameters[self.places])
+        partial = [linalg.solve_toeplitz(rho[:lag], rho[1 : lag + 1])[-1] for lag in range(1, rho.size)]
+        return [(np.array(partial) + 1) / 2]
+
+    def entries(self, variates: Sequence[Values]) -> list[Values]:
+        """Give the correlation at each lag, by Durbin and Levinson's recursion."""
+        rho: list[Values] = []
+        slopes: list[Values] = []  # of a residual on those 1, 2, ... waves earlier
+        unexplained: Values = 1.0
+        for lag in range(self.places.size):
+            partial = 2 * variates[0][lag] - 1
+            rho.append(sum((a * b for a, b in zip(slopes, rho[::-1], strict=True)), partial * unexplained))
+            slopes = [*(a - partial * b for a, b in zip(slopes, slopes[::-1], strict=True)), partial]
+            unexplained = unexplained * (1 - partial * partial)
+        return rho
+
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw an array of (`n`, places) from the prior."""
+        return np.vstack(self.entries([self.variates[0].draw(n, rng)])).T
+
+
 def covariance_blocks(spec: Spec) -> list[Block]:
     """Give each set of SDs and correlations that has one prior."""
     blocks: list[Block] = []
     for covariance in (each for submodel in spec.submodels for each in submodel.covariances):
         if covariance.correlation.size and spec.parameters[covariance.correlation[0]].prior is None:
+            if covariance.lags is not None:
+                blocks.append(Toeplitz(covariance))
+                continue
             covers_sd = spec.parameters[covariance.sd[0]].prior is None
             df = None if covariance.prior is None else covariance.prior.df
             blocks.append(

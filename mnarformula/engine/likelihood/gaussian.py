@@ -90,8 +90,10 @@ def auxiliaries(
     aux = {name: parameters[places[0]] for name, places in submodel.auxiliary.items()}
     if "threshold" in aux:
         aux["threshold"] = [parameters[place] for place in submodel.auxiliary["threshold"]]
-    if submodel.residuals and submodel.residuals.kind == "unstructured":
-        aux["sigma"] = take(parameters, submodel.residuals.covariance.sd[wave[rows]])
+    if submodel.residuals and submodel.residuals.by_wave:
+        aux["sigma"] = take(
+            parameters, submodel.residuals.sd[submodel.residuals.arm_of_row[rows], wave[rows]]
+        )
     if submodel.trials is not None:
         aux["trials"] = submodel.trials[rows].astype(float)
     return aux
@@ -109,7 +111,7 @@ def whitening(
     if residuals.kind == "ar1":
         later = own[own > first]
         gaps = residuals.distance(wave[later - 1], wave[later])
-        rho = parameters[residuals.covariance.correlation[0]]
+        rho = parameters[residuals.rho]
         carried = join([0.0, *(rho**gap for gap in range(1, gaps.max(initial=0) + 1))])
         scale = 1 / np.sqrt(1 - carried * carried)
         every = np.zeros(own.size, int)
@@ -123,7 +125,7 @@ def whitening(
     column = np.append(own, np.repeat(first, own - first) + ramps(own - first))
     if residuals.kind == "cs":
         # Each residual is regressed on the sum of those before it.
-        rho, before = parameters[residuals.covariance.correlation[0]], np.arange((own - first).max() + 1.0)
+        rho, before = parameters[residuals.rho], np.arange((own - first).max() + 1.0)
         slope = rho / (1 + np.maximum(before - 1, 0) * rho)
         scale = 1 / np.sqrt(1 - before * rho * slope)
         return (
@@ -132,13 +134,14 @@ def whitening(
             take(join([scale, -slope * scale]), (own - first)[row] + before.size * (row != column)),
         )
 
-    size, people = residuals.covariance.sd.size, np.unique(person, return_inverse=True)[1]
-    seen = np.zeros((people.max() + 1, size))
-    seen[people, wave] = 1
+    size, people = residuals.sd.shape[1], np.unique(person, return_inverse=True)[1]
+    # A pattern is the waves that were seen, and then the arm.
+    seen = np.zeros((people.max() + 1, size + 1), dtype=int)
+    seen[people, wave], seen[people, size] = 1, residuals.arm_of_person[person]
     patterns, pattern = np.unique(seen, axis=0, return_inverse=True)
-    full = _correlation_matrix(residuals.covariance, size, parameters)
+    pairs = iter(np.stack([each.correlation for each in residuals.covariances])[patterns[:, size]].T)
     masked = [
-        [*(e * (patterns[:, i] * patterns[:, j]) for j, e in enumerate(full[i][:i])), 1.0]
+        [*(take(parameters, next(pairs)) * (1.0 * patterns[:, i] * patterns[:, j]) for j in range(i)), 1.0]
         for i in range(size)
     ]
     lower, parts = cholesky(masked), []
