@@ -26,6 +26,7 @@ from mnarformula.results.group_effects import effect_draws
 from mnarformula.results.idata import inference_data, with_unknowns
 from mnarformula.results.impute import completed_data, imputation_table, imputed_against_observed
 from mnarformula.results.latent_draws import draw_count, joined, spread, thinned
+from mnarformula.results.marginal_means import marginal_means
 from mnarformula.results.pattern_mixture import completed_states, with_shifts_of
 from mnarformula.results.pooling import Analysed
 from mnarformula.results.quantities import (
@@ -38,6 +39,7 @@ from mnarformula.results.quantities import (
     summarise_results,
     warn_of_ignored_columns,
     warn_of_mar,
+    with_follow_up_notes,
     with_notes,
 )
 from mnarformula.sensitivity.implied import implied_differences
@@ -159,7 +161,8 @@ class Fit(FitViews):
         >>> fit.estimate({"degree": Contrast("edu", "degree", "no degree", scale="ratio")})  # doctest: +SKIP
         """
         results, under_mar = self._results(quantities)
-        return with_notes(summarise_results(results, self.posterior.weights_ess), under_mar)
+        table = with_notes(summarise_results(results, self.posterior.weights_ess), under_mar)
+        return with_follow_up_notes(table, self.model.built, quantities)
 
     def _results(self, quantities: Quantities) -> tuple[dict[str, np.ndarray | Analysed], list[str]]:
         """Give `quantity_results`, and the names of the quantities that ignore a pattern mixture."""
@@ -169,6 +172,29 @@ class Fit(FitViews):
         warn_of_mar(under_mar)
         warn_of_ignored_columns(built, wanted)
         return results, under_mar
+
+    def marginal_means(self, by: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """Give least-squares means of the linear predictor, as emmeans does.
+
+        The other factors' levels get equal weights, each number is held at its mean over the rows with a
+        response, and group effects are 0. Under a pattern mixture, the coefficients are those of the same
+        regression on the completed data.
+
+        Parameters
+        ----------
+        by : str or list of str, optional
+            Covariates of the formula. By default there is one overall mean.
+
+        Returns
+        -------
+        DataFrame
+            A summary, indexed by the levels of `by`.
+
+        Examples
+        --------
+        >>> fit.marginal_means(by=["arm", "visit"])  # doctest: +SKIP
+        """
+        return marginal_means(self.model.built, self.posterior, by)
 
     def assuming(self, mixture: PatternMixture | None) -> Fit:
         """Give this fit under another `PatternMixture`, or under MAR for None, without sampling again."""

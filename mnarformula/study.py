@@ -18,7 +18,14 @@ from mnarformula.model import Model
 from mnarformula.results.compare import side_by_side
 from mnarformula.results.holdout import locate_truth
 from mnarformula.results.pattern_mixture import shift_means
-from mnarformula.sensitivity import arguments, conclusions, delta_conclusions, mar_fits, tables
+from mnarformula.sensitivity import (
+    arguments,
+    conclusions,
+    delta_conclusions,
+    mar_fits,
+    reference_based,
+    tables,
+)
 from mnarformula.sensitivity.cells import Deltas, Predicate, select
 from mnarformula.sensitivity.checkpoint import begin
 from mnarformula.sensitivity.conclusions import Findings
@@ -232,6 +239,9 @@ class Study(StudyViews):
             names=list(self.fits),
             repeats=list(self.repeats),
             left_out=self.left_out,
+            reference_based=[
+                name for name, fit in self.fits.items() if reference_based.is_reference_based(fit.model.built)
+            ],
         )
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -260,6 +270,9 @@ def study(
     Each variant is fitted under MAR too, so that a change of estimator is not taken for an effect of the
     missing data.
 
+    Under a reference-based strategy, each `Contrast` is also estimated by Rubin's rules, and the conclusions
+    rest on the wider interval. The default grid then shifts each arm apart.
+
     Parameters
     ----------
     model : Model
@@ -285,6 +298,7 @@ def study(
     """
     if not isinstance(model, Model):
         raise MnarError(f"`study` takes a Model, not a {type(model).__name__}.")
+    model = reference_based.with_shift_by_arm(model, deltas, plausible)
     has_grid = bool(model.deltas) or deltas is not None or plausible is not None
     cells = arguments.checked_cells(model, deltas) if has_grid else None
     planned = study_models(model, variants)
@@ -292,7 +306,11 @@ def study(
         planned.left_out |= {
             name: FREE_DELTA for name, each in planned.models.items() if _has_free_delta(each)
         }
-    quantities = arguments.checked_quantities(model, quantities)
+    quantities = reference_based.with_rubins_rules(
+        model.built,
+        (each.built for each in planned.models.values()),
+        arguments.checked_quantities(model, quantities),
+    )
     if truth is not None:
         truth = locate_truth(model.built, truth).truth
     seed, store = begin(model.spec, random_seed, checkpoint)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from mnarformula.display import notebook
 from mnarformula.display.page import Display, Displayed
-from mnarformula.display.plots import curves, distributions, effects, paths, study_plots
+from mnarformula.display.plots import curves, distributions, effects, marginal_means, paths, study_plots
 from mnarformula.results.protocols import FitLike
 from mnarformula.results.quantities import Contrast, Quantities
 
@@ -78,6 +78,17 @@ class FitViews(Displayed):
         ax : matplotlib.axes.Axes, optional
         """
         return effects.plot_effect({"posterior mean": self}, contrast, limits=limits, ax=ax)
+
+    def plot_marginal_means(self: FitLike, by: str | Sequence[str], *, ax: Axes | None = None) -> Axes:
+        """Plot `marginal_means` with their 95% intervals.
+
+        Parameters
+        ----------
+        by : str or list of str
+            The time column, or else the first, runs along the axis. The others give the series.
+        ax : matplotlib.axes.Axes, optional
+        """
+        return marginal_means.plot_marginal_means(self, by, ax)
 
     def plot_imputed(
         self: FitLike, columns: str | Sequence[str] | None = None, *, ax: Axes | None = None

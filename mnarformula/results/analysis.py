@@ -24,7 +24,7 @@ from mnarformula.inputs import is_number
 from mnarformula.results.conditional_means import is_additive
 from mnarformula.results.design_based import within_variance_factor
 from mnarformula.results.estimands import Analysis, Contrast, Mean, default_name, statistic_name
-from mnarformula.results.evaluate import Rows
+from mnarformula.results.evaluate import Rows, has_gaps
 from mnarformula.results.impute import completed_data
 from mnarformula.results.latent_draws import KEPT, bare, chunks, draw_count, people_with_gaps, sliced, spread
 from mnarformula.results.pattern_mixture import completed_states
@@ -296,6 +296,16 @@ def check_analysis(built: Built, analysis: Analysis) -> None:
     if plan is not None:
         y = plan.outcome(Rows(plan.spec, bare(np.zeros((1, 0))), plan.rows))
         _check_outcome(y[~np.isnan(y)], plan.family)
+    if plan is not None and isinstance(analysis.formula, Contrast):
+        refs = {
+            ref for term in (*plan.terms, *plan.offsets) for ref in term.refs
+        } | plan.outcome.expression.refs
+        rows = plan.rows[
+            ~has_gaps(plan.spec, refs | (plan.condition.refs if plan.condition else set()), plan.rows)
+        ]
+        found = replace(plan, rows=rows).results(bare(np.zeros((1, 0)))) if rows.size else iter(())
+        if not any(np.isfinite(each[0, 0]) and each[0, 1] > 0 for each in found):
+            raise MnarError(f"The observed rows do not determine {default_name(analysis)!r}.")
 
 
 def _call(name: str, function: Callable[[pd.DataFrame], Any], frame: pd.DataFrame) -> tuple[float, ...]:

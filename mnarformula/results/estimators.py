@@ -31,7 +31,8 @@ from mnarformula.results.design_based import NUDGE, without_imputation_noise
 from mnarformula.results.estimands import AVERAGE_MEDIAN, Contrast, Estimand, quantile_of, statistic_name
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, reading
 from mnarformula.results.latent_draws import bare
-from mnarformula.results.population import Outcome, outcome_of, population_of
+from mnarformula.results.pattern_mixture import has_location
+from mnarformula.results.population import Outcome, Population, outcome_of, population_of
 from mnarformula.results.standardisation import Average, Draws
 from mnarformula.spec.build import Built
 from mnarformula.spec.types import Spec, SubModel
@@ -187,6 +188,8 @@ def estimator_of(built: Built, quantity: Estimand) -> Estimator:
     )
 
     def using(**changes: Any) -> list[Average]:
+        if built.definition.until is not None and changes.get("source") not in ("completed", "median"):
+            changes = _among_survivors(spec, populations[0], changes)
         changed = [replace(side, **changes) for side in sides]
         for side in changed:
             _check_settings(side)
@@ -225,6 +228,18 @@ def estimator_of(built: Built, quantity: Estimand) -> Estimator:
             "With the inverse link the mean over group effects does not exist. Use link='log', or Median."
         )
     return Estimator(using(source="mean"), combine, means_of, ratio)
+
+
+def _among_survivors(spec: Spec, population: Population, changes: dict[str, Any]) -> dict[str, Any]:
+    """Have an average describe those who are still followed, whereas the model's means extend to the others."""
+    if changes.get("source") == "predictor" and not has_location(spec.interest):
+        return changes
+    if "source" not in changes and (others := population.settings.keys() - population.arm.keys()):
+        raise MnarError(
+            f"With `until`, this quantity can set only factors, not {listing(sorted(others))}. Pick people out "
+            "with `where`, or use the response's Mean."
+        )
+    return changes | {"augmented": True, "refitted": False}
 
 
 def _category(spec: Spec, quantity: Estimand) -> tuple[int | None, int]:
@@ -269,7 +284,12 @@ def _moves_all_alike(built: Built, column: str, side: Average, other: Average) -
     )
     in_spread |= submodel.residuals is not None and submodel.residuals.by == column
     same_rows = np.array_equal(side.population.rows, other.population.rows)
-    plain = built.pattern_mixture is None and column != built.ledger.time and same_rows
+    plain = (
+        built.pattern_mixture is None
+        and built.definition.until is None
+        and column != built.ledger.time
+        and same_rows
+    )
     return (
         plain
         and not in_spread

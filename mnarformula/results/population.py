@@ -37,7 +37,7 @@ class Population:
     settings : mapping of str to float
         The covariates that are set on every row.
     arm : mapping of str to float
-        Under a pattern mixture, the settings that also pick out whose drop-out counts.
+        Under a pattern mixture or `until`, the settings that also pick out whose drop-out or survival counts.
     """
 
     rows: np.ndarray
@@ -224,6 +224,8 @@ def _set_at(built: Built, at: Mapping[str, Any], outcome: Outcome, contrasted: s
     }
     arms = () if mixture is None else (mixture.shift_column, mixture.reference and mixture.reference[0])
     allowed = sorted(read | {name for name in (built.ledger.time, *arms) if name})
+    # Who is in an arm matters if their own drop-out, or their own survival, moves its mean.
+    by_membership = mixture is not None or built.definition.until is not None
     rows, settings, arm = own_rows(spec, spec.interest), {}, {}
     for name, value in at.items():
         if name not in allowed:
@@ -231,7 +233,7 @@ def _set_at(built: Built, at: Mapping[str, Any], outcome: Outcome, contrasted: s
             raise MnarError(f"{name!r} is not a covariate of the model of interest.{hint}")
         variable, code = spec.panel.variables[name], code_of(spec, name, value)
         here = np.isclose(variable.by_row[rows], code, rtol=1e-9, atol=0)
-        if mixture is not None:
+        if by_membership:
             picks_wave = variable.varies_by == "wave"
         else:
             picks_wave = name == built.ledger.time and (
@@ -244,7 +246,7 @@ def _set_at(built: Built, at: Mapping[str, Any], outcome: Outcome, contrasted: s
         settings[name] = code
         if variable.levels is None and name in parse(built.definition.formula).as_factor:
             _require(variable.values == code, spec, name, value)
-        if mixture is not None:
+        if by_membership:
             distinct = np.unique(variable.values[~np.isnan(variable.values)])
             if variable.levels or name in arms or (len(distinct) <= _FEW_VALUES and code in distinct):
                 arm[name] = code

@@ -167,6 +167,28 @@ def with_notes(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     return table.assign(note=np.where(table.index.isin(names), UNDER_MAR, "")) if names else table
 
 
+def follow_up_text(built: Built, quantity: Quantity) -> str:
+    """Say whom a quantity describes, if follow-up can end early."""
+    if (until := built.definition.until) is None:
+        return ""
+    of_coefficients = not reflects_mixture(quantity) or any(
+        isinstance(part, Estimand) and part.scale == "link" and not has_location(built.spec.interest)
+        for part in parts_of(quantity)
+    )
+    if of_coefficients:
+        return f"from the coefficients, which extend beyond each person's {until!r}"
+    return f"among those still followed: no wave after a person's {until!r} counts"
+
+
+def with_follow_up_notes(table: pd.DataFrame, built: Built, quantities: Quantities) -> pd.DataFrame:
+    """Add `follow_up_text` to the notes of a summary."""
+    if built.definition.until is None:
+        return table
+    texts = [follow_up_text(built, quantity) for quantity in resolved(built, quantities).values()]
+    notes = zip(table.get("note", [""] * len(table)), texts, strict=True)
+    return table.assign(note=["; ".join(filter(None, pair)) for pair in notes])
+
+
 def warn_of_mar(names: list[str]) -> None:
     """Say that some estimates ignore a pattern mixture, if any do."""
     if names:

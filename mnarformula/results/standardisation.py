@@ -61,6 +61,8 @@ class Average:
         The level of the response whose expected probability is meant.
     refitted : bool
         Whether a pattern mixture acts on `predictor` through its coefficients, and not row by row.
+    augmented : bool
+        Whether the arm's completed values take the place of the model's, on the arm's own rows.
     """
 
     spec: Spec
@@ -71,6 +73,7 @@ class Average:
     predictor: Predictor | None = None
     category: int | None = None
     refitted: bool = False
+    augmented: bool = False
 
     @cached_property
     def units(self) -> list[Units]:
@@ -240,7 +243,11 @@ def _needs(average: Average, departure: Departure | None, refit: Refit | None) -
     gaps = has_gaps(spec, average.refs, population.rows).any()
     if average.drawn_groups:
         return "effects"
-    if population.condition is not None or (gaps and average.source in ("completed", "simulated")):
+    if (
+        average.augmented
+        or population.condition is not None
+        or (gaps and average.source in ("completed", "simulated"))
+    ):
         return "gaps"
     if average.source == "simulated" and (departure is not None or reads_auxiliaries(spec, average.outcome)):
         return "gaps"
@@ -280,13 +287,19 @@ def _evaluate(average: Average, run: _Run, draws: Draws) -> None:
     """Fill in one run of an average's draws."""
     rows, condition = average.population.rows, average.population.condition
     refitted = average.refitted and run.refit is not None
-    moved = None if refitted or average.source == "completed" else _moved(average, run)
+    moved = None
+    if average.augmented:
+        moved = _completed_in_arm(average, run)
+    elif not refitted and average.source != "completed":
+        moved = _moved(average, run)
     state = run.completed if average.source == "completed" else run.state
     for number in range(len(draws.plain)):
         if refitted:
             values, reweighted = (_values(average, each, run, number) for each in run.refitted)
         else:
             values = reweighted = _values(average, state, run, number)
+        if moved is not None and average.augmented and average.source == "simulated":
+            moved = moved._replace(before=values[:, moved.places])
         draws.low, draws.high = min(draws.low, values.min()), max(draws.high, values.max())
         draws.whole = draws.whole and average.quantile is not None and (values == np.round(values)).all()
         if values.shape[1] == 1 and moved is None:
@@ -401,15 +414,35 @@ def _quantile(points: np.ndarray, order: np.ndarray, shares: np.ndarray, level: 
     return np.where(np.isnan(below[:, -1]), np.nan, np.take_along_axis(points, places, axis=1).mean(axis=1))
 
 
+def _members(average: Average, state: State) -> np.ndarray:
+    """Mark the population's rows that are really in its arm, as draws by rows."""
+    everyone = Rows(average.spec, state, average.population.rows)
+    members = np.ones((1, len(everyone.rows)), dtype=bool)
+    for name, code in average.population.arm.items():
+        members = members & (everyone.read(Ref(name)) == code)
+    return members
+
+
+def _completed_in_arm(average: Average, run: _Run) -> _Moved:
+    """Move the arm's rows from the model's values to their completed ones, whose residuals need not average 0."""
+    submodel, members = average.spec.interest, _members(average, run.state)
+    places = np.flatnonzero(members.any(axis=0))
+    view = Rows(average.spec, run.completed, average.population.rows[places])
+    if average.predictor is not None:
+        change = submodel.to_line(view.response(submodel)) - view.common(submodel.predictors[0])
+    elif average.source == "mean":
+        change = average.outcome(view) - expected_over_groups(view, average.category, average.drawn_groups)
+    else:
+        change = np.broadcast_to(average.outcome(view), view.shape)  # each simulation supplies `before`
+    return _Moved(members, places, np.zeros(view.shape), change)
+
+
 def _moved(average: Average, run: _Run) -> _Moved | None:
     """Work out what drop-out does to the values of those who really have the population's settings."""
     if (departure := run.departure) is None:
         return None
     spec, population, submodel = average.spec, average.population, average.spec.interest
-    everyone = Rows(spec, run.state, population.rows)
-    members = np.ones((1, len(population.rows)), dtype=bool)
-    for name, code in population.arm.items():
-        members = members & (everyone.read(Ref(name)) == code)
+    members = _members(average, run.state)
     changed = departure.rows[departure.changed]
     places = np.flatnonzero(members.any(axis=0) & np.isin(population.rows, changed))
     if not len(places):

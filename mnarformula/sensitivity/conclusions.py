@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.results.precision import estimate_style
-from mnarformula.results.quantities import is_intercept, no_effect
+from mnarformula.results.quantities import Analysis, is_intercept, no_effect, reflects_mixture
 from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, mar_name
+from mnarformula.sensitivity.reference_based import pairs
 from mnarformula.wording import counted, join_with_and
 
 ESTIMATE = ["mean", "lower", "upper"]
@@ -17,6 +18,10 @@ ENDS = ("minimum", "maximum")
 RANGE_COLUMNS = [end + suffix for end in ENDS for suffix in ("", "_lower", "_upper", "_source")]
 # A sentence lists this many numbers at most, and otherwise gives their range.
 _MOST_LISTED = 4
+_POSTERIOR_ALONE = (
+    "These are posterior intervals. Under a reference-based strategy they take the assumption as true, and are "
+    "usually narrower than those of Rubin's rules, so no conclusion is drawn from them. For one, add an Analysis."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +42,8 @@ class Findings:
         The MAR rows that repeat another row's fit.
     left_out : mapping of str to str
         The models that have no fit, and why.
+    reference_based : sequence of str
+        The fitted models that have a reference-based strategy.
     """
 
     models: pd.DataFrame
@@ -46,6 +53,7 @@ class Findings:
     names: Sequence[str]
     repeats: Sequence[str]
     left_out: Mapping[str, str]
+    reference_based: Sequence[str] = ()
 
     def passed(self, quantity: str) -> pd.DataFrame:
         """Stack the distinct fits that give a quantity and passed their checks, each with its ``source``."""
@@ -92,17 +100,53 @@ def written(rows: pd.DataFrame, style: str) -> list[str]:
 
 def about_quantities(findings: Findings, quantities: Mapping[str, Any]) -> list[str]:
     """Say, for each quantity, how far it moves, what moves it, and which fits that leaves out."""
-    paragraphs = []
+    paragraphs, narrower = [], narrower_intervals(findings.models, findings.reference_based, quantities)
     for name in sorted(quantities, key=lambda name: is_intercept(quantities[name])):
+        if name in narrower:
+            paragraphs.append(narrower[name])
+            continue
         found = findings.passed(name)
         if found.empty:
             sentences = [f"No fit that gives {name} passed its checks, so no range can be stated."]
         else:
             style, null = narrowest_style(_ends(found)), no_effect(quantities[name])
             sentences = [_range(findings, name, found, style)]
-            sentences += [] if null is None else [direction(found, null)]
+            borrows = findings.reference_based and reflects_mixture(quantities[name])
+            if (
+                borrows
+                and null is not None
+                and not isinstance(quantities[name], Analysis)
+                and name not in pairs(quantities)
+            ):
+                sentences.append(_POSTERIOR_ALONE)
+            elif null is not None:
+                sentences.append(direction(found, null))
             sentences += _against_mar(findings, name, found, style)
         paragraphs.append(" ".join([*sentences, *_omissions(findings, name)]))
+    return paragraphs
+
+
+def narrower_intervals(
+    models: pd.DataFrame, reference_based: Sequence[str], quantities: Mapping[str, Any]
+) -> dict[str, str]:
+    """Name the narrower estimate of each contrast that has two, with a paragraph that sets them side by side."""
+    paragraphs = {}
+    for name, pooled in pairs(quantities).items():
+        for model in sorted(reference_based, key=lambda model: model != BASE):
+            rows = models[(models["model"] == model) & models["quantity"].isin([name, pooled])]
+            if len(rows) < 2:
+                continue
+            rows = rows.set_index("quantity").loc[[name, pooled]]
+            posterior, rubin = written(rows, narrowest_style(rows))
+            narrower = (rows["upper"] - rows["lower"]).idxmin()
+            wider = "that of Rubin's rules" if narrower == name else "the posterior interval"
+            paragraphs[narrower] = (
+                f"Under {'the base model' if model == BASE else quoted([model])}, {name} is {posterior} with the 95% "
+                f"posterior interval, which takes the reference-based assumption as true. It is {rubin} with the 95% "
+                "interval by Rubin's rules, which analyse each completed data set as if it had been observed. The "
+                f"conclusions rest on the wider, which is {wider}."
+            )
+            break
     return paragraphs
 
 

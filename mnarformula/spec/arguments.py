@@ -156,7 +156,8 @@ def _pattern_mixture(given: PatternMixture) -> PatternMixture:
     used = [strategy] if given.events is None else strategies_of(given.events, strategy)
     if reference is None and (needing := [each for each in used if each in NEED_REFERENCE]):
         raise MnarError(
-            f'The strategy {needing[0]!r} needs a `reference`: a column and a level, such as ("arm", "placebo").'
+            f'The strategy {needing[0]!r} needs a `reference`: a column and a level, such as ("arm", "placebo"). '
+            "Give both or neither."
         )
     if reference is not None and strategy == "mar" and "strategy" not in (given.events or ()):
         raise MnarError(

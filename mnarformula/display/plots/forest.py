@@ -46,5 +46,6 @@ def forest(
     ax.set_ylim(len(table) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     ax.locator_params(axis="x", nbins=6)
-    ax.set_xlabel(literal(f"{label}\n{ESTIMATE}" if label else ESTIMATE, 48))
+    shown = "estimate and 95% interval" if "df" in table and table["df"].notna().any() else ESTIMATE
+    ax.set_xlabel(literal(f"{label}\n{shown}" if label else shown, 48))
     return ax

@@ -23,6 +23,7 @@ from mnarformula.results.pattern_mixture import shift_means
 from mnarformula.results.quantities import find_quantity, no_effect
 from mnarformula.sensitivity.arguments import name_of_zero
 from mnarformula.sensitivity.cells import distance_from_zero, find_cell, resolve
+from mnarformula.sensitivity.reference_based import pairs
 from mnarformula.wording import listing
 
 if TYPE_CHECKING:
@@ -161,7 +162,9 @@ def has_surface(grid: Grid) -> bool:
 
 
 def only_quantity(quantities: Mapping[str, Any]) -> str:
-    """Name the quantity when there is no choice."""
+    """Name the quantity when there is no choice, or only that between a contrast's two intervals."""
+    if len(quantities) == 2 and (paired := pairs(quantities)):
+        return next(iter(paired.values()))
     if len(quantities) > 1:
         raise MnarError(f"Name one quantity: {listing(quantities, 12)}.")
     return next(iter(quantities))
