@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -17,26 +17,19 @@ from mnarformula.display.page import Display, Displayed
 from mnarformula.display.plots import curves, grid_plots, study_plots
 from mnarformula.display.report.document import report_tables, write_report
 from mnarformula.display.report.methods import methods_paragraph
+from mnarformula.results.protocols import FitLike
 from mnarformula.results.quantities import Contrast
-
-if TYPE_CHECKING:
-    from mnarformula.fit import Fit
-    from mnarformula.grid import Grid
-    from mnarformula.study import Study
+from mnarformula.sensitivity.protocols import GridLike, StudyLike
 
 
 class GridViews(Displayed):
     """A plot with one panel takes `ax` and gives its axes; one with several gives its figure."""
 
-    @property
-    def _grid(self) -> Grid:
-        return cast("Grid", self)
-
-    def _display(self) -> Display:
-        return notebook.of_grid(self._grid)
+    def _display(self: GridLike) -> Display:
+        return notebook.of_grid(self)
 
     def plot(
-        self,
+        self: GridLike,
         quantity: str | Sequence[str] | None = None,
         *,
         x: str | None = None,
@@ -61,13 +54,13 @@ class GridViews(Displayed):
         ax : matplotlib.axes.Axes, optional
             For one quantity, when only one delta varies.
         """
-        return grid_plots.plot_grid(self._grid, quantity, x, at, null, ax)
+        return grid_plots.plot_grid(self, quantity, x, at, null, ax)
 
     def plot_contour(
-        self,
+        self: GridLike,
         quantity: str | None = None,
         *,
-        fits: Mapping[str, Fit] | Fit | None = None,
+        fits: Mapping[str, FitLike] | FitLike | None = None,
         truth: pd.Series | None = None,
         x: str | None = None,
         y: str | None = None,
@@ -98,11 +91,11 @@ class GridViews(Displayed):
         ax : matplotlib.axes.Axes, optional
         """
         return grid_plots.plot_contour(
-            self._grid, quantity, fits=fits, truth=truth, x=x, y=y, at=at, null=null, levels=levels, ax=ax
+            self, quantity, fits=fits, truth=truth, x=x, y=y, at=at, null=null, levels=levels, ax=ax
         )
 
     def plot_response(
-        self,
+        self: GridLike,
         against: str | None = None,
         at: Mapping[str, Any] | None = None,
         *,
@@ -120,8 +113,8 @@ class GridViews(Displayed):
         cells : list, optional
             Each as for `fit_at`. By default, the corners and the cell nearest to MAR.
         """
-        fits = grid_plots.cell_fits(self._grid, cells)
-        key = grid_plots.cell_key(self._grid)
+        fits = grid_plots.cell_fits(self, cells)
+        key = grid_plots.cell_key(self)
         return curves.plot_response(
             fits, against, at, limits=limits, submodel=submodel, band=False, key=key, ax=ax
         )
@@ -130,14 +123,12 @@ class GridViews(Displayed):
 class StudyViews(Displayed):
     """A plot with one panel takes `ax` and gives its axes; one with several gives its figure."""
 
-    @property
-    def _study(self) -> Study:
-        return cast("Study", self)
+    def _display(self: StudyLike) -> Display:
+        return notebook.of_study(self)
 
-    def _display(self) -> Display:
-        return notebook.of_study(self._study)
-
-    def plot(self, quantity: str | Sequence[str] | None = None, *, ax: Axes | None = None) -> Axes | Figure:
+    def plot(
+        self: StudyLike, quantity: str | Sequence[str] | None = None, *, ax: Axes | None = None
+    ) -> Axes | Figure:
         """Draw a forest plot of each model's estimate, under MAR too, and of the extreme cells of `plausible`.
 
         Parameters
@@ -147,10 +138,10 @@ class StudyViews(Displayed):
         ax : matplotlib.axes.Axes, optional
             For one quantity.
         """
-        return study_plots.study_forest(self._study, quantity, ax)
+        return study_plots.study_forest(self, quantity, ax)
 
     def plot_effect(
-        self,
+        self: StudyLike,
         quantity: str | Contrast | None = None,
         *,
         limits: tuple[float, float] | None = None,
@@ -165,9 +156,11 @@ class StudyViews(Displayed):
         limits, ax
             As for `Fit.plot_effect`.
         """
-        return study_plots.study_effect(self._study, quantity, limits, ax)
+        return study_plots.study_effect(self, quantity, limits, ax)
 
-    def plot_contour(self, quantity: str | None = None, *, ax: Axes | None = None, **options: Any) -> Axes:
+    def plot_contour(
+        self: StudyLike, quantity: str | None = None, *, ax: Axes | None = None, **options: Any
+    ) -> Axes:
         """Draw `Grid.plot_contour` with the study's models, plausible cells and `truth`.
 
         Parameters
@@ -175,10 +168,10 @@ class StudyViews(Displayed):
         quantity, ax, **options
             As for `Grid.plot_contour`.
         """
-        return study_plots.study_contour(self._study, quantity, ax=ax, **options)
+        return study_plots.study_contour(self, quantity, ax=ax, **options)
 
     def plot_response(
-        self,
+        self: StudyLike,
         against: str | None = None,
         at: Mapping[str, Any] | None = None,
         *,
@@ -196,16 +189,18 @@ class StudyViews(Displayed):
         cells : list, optional
             Each as for `Grid.fit_at`. By default, the corners of `plausible` and its cell nearest MAR.
         """
-        return study_plots.study_response(
-            self._study, against, at, cells, limits=limits, submodel=submodel, ax=ax
-        )
+        return study_plots.study_response(self, against, at, cells, limits=limits, submodel=submodel, ax=ax)
 
-    def methods(self) -> str:
+    def methods(self: StudyLike) -> str:
         """Write a paragraph, to adapt for a paper, on what the study did."""
-        return methods_paragraph(self._study)
+        return methods_paragraph(self)
 
     def report(
-        self, path: str | PathLike[str], *, title: str | None = None, labels: Mapping[str, str] | None = None
+        self: StudyLike,
+        path: str | PathLike[str],
+        *,
+        title: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Path:
         """Write the whole study as one HTML file, which needs no network and holds no row of the data.
 
@@ -223,9 +218,9 @@ class StudyViews(Displayed):
         pathlib.Path
             The file that was written.
         """
-        return write_report(self._study, path, title, labels)
+        return write_report(self, path, title, labels)
 
-    def tables(self, labels: Mapping[str, str] | None = None) -> dict[str, Table]:
+    def tables(self: StudyLike, labels: Mapping[str, str] | None = None) -> dict[str, Table]:
         """Give the report's main tables by name, each with the methods ``to_csv`` and ``to_latex``.
 
         Parameters
@@ -233,4 +228,4 @@ class StudyViews(Displayed):
         labels : dict, optional
             As for `report`.
         """
-        return report_tables(self._study, labels)
+        return report_tables(self, labels)

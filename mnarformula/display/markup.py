@@ -127,8 +127,8 @@ def estimate(row: Mapping[Any, Any] | pd.Series, keys: Sequence[str] = ("mean", 
         values = [round(value, decimals) for value in values]
     middle, lower, upper = (figure(value, style).text for value in values)
     failed, marked = (bool(row.get(flag, False)) for flag in ("failed", "differs"))
-    look = "number" + " failed" * failed + " marked" * marked
-    return Cell(middle, look, f"({lower}, {upper})" + " (failed)" * failed)
+    look = "number" + (" failed" if failed else "") + (" marked" if marked else "")
+    return Cell(middle, look, f"({lower}, {upper})" + (" (failed)" if failed else ""))
 
 
 def render(template: str, **values: Any) -> str:

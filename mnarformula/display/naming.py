@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +19,8 @@ from mnarformula.results.estimands import (
     statistic_name,
     subgroup_text,
 )
+from mnarformula.results.protocols import ModelLike
 from mnarformula.spec.types import Spec
-
-if TYPE_CHECKING:
-    from mnarformula.model import Model
 
 SAMPLERS = {
     "nuts": "NUTS",
@@ -88,7 +86,7 @@ def _analysis(analysis: Analysis, spec: Spec) -> str:
     return f"The coefficient {analysis.term} of the {kind} regression {analysis.formula}{rows}"
 
 
-def delta_units(model: Model) -> dict[str, str]:
+def delta_units(model: ModelLike) -> dict[str, str]:
     """Say what each delta measures, and so which way its sign points."""
     spec = model.spec
     if model.pattern_mixture is not None:

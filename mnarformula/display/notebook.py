@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from mnarformula.display import tables
 from mnarformula.display.markup import Table
 from mnarformula.display.naming import SAMPLERS, fixed_values
@@ -13,18 +11,14 @@ from mnarformula.display.plots.cells import FAILED
 from mnarformula.display.responses import family_in_full
 from mnarformula.display.text.printout import design_facts
 from mnarformula.results.predictive_checks import unexplained_runs
+from mnarformula.results.protocols import FitLike, ModelLike
 from mnarformula.sensitivity.arguments import name_of_zero
 from mnarformula.sensitivity.conclusions import quoted
 from mnarformula.sensitivity.mar_fits import FREE_DELTA
+from mnarformula.sensitivity.protocols import GridLike, StudyLike
 from mnarformula.sensitivity.tables import extremes
 from mnarformula.spec.assumptions import coverage, mechanism, prior_lines, title, variable_assumptions
 from mnarformula.wording import counted
-
-if TYPE_CHECKING:
-    from mnarformula.fit import Fit
-    from mnarformula.grid import Grid
-    from mnarformula.model import Model
-    from mnarformula.study import Study
 
 _ASSUMPTIONS = {
     "MAR": "Assumes missing at random (MAR).",
@@ -33,13 +27,13 @@ _ASSUMPTIONS = {
 }
 
 
-def assumption(model: Model) -> str:
+def assumption(model: ModelLike) -> str:
     """Say what a model assumes about its gaps and why, and about the variables outside the model of interest."""
     found = mechanism(model.spec, model.pattern_mixture)
     return " ".join((_ASSUMPTIONS[found.kind], *found.reasons, *variable_assumptions(model.built)))
 
 
-def submodels(model: Model) -> Table:
+def submodels(model: ModelLike) -> Table:
     """List the sub-models, that of interest first."""
     spec = model.spec
     rows = [
@@ -49,7 +43,7 @@ def submodels(model: Model) -> Table:
     return Table.of(("sub-model", "formula", "family", "rows"), rows)
 
 
-def of_model(model: Model) -> Display:
+def of_model(model: ModelLike) -> Display:
     """Show the sub-models, the assumption, the counts and the priors."""
     priors = [line for each in model.spec.submodels for line in prior_lines(model.spec, each)]
     return f"Model: {model.spec.interest.formula}", [
@@ -64,7 +58,7 @@ def of_model(model: Model) -> Display:
     ]
 
 
-def of_fit(fit: Fit) -> Display:
+def of_fit(fit: FitLike) -> Display:
     """Show any failed check, what was assumed, and the estimates."""
     posterior, spec = fit.posterior, fit.model.spec
     fixed, runs = fixed_values(spec), unexplained_runs(fit.model.built, posterior)
@@ -88,14 +82,14 @@ def of_fit(fit: Fit) -> Display:
     ]
 
 
-def failed_cells(grid: Grid) -> list[Piece]:
+def failed_cells(grid: GridLike) -> list[Piece]:
     """Warn of the cells that failed their checks, if any did."""
     failed = int(grid.failed.sum())
     text = f"{failed:,} of {len(grid):,} cells failed their checks, and count towards no range or extreme."
     return [Piece("alert", text)] if failed else []
 
 
-def of_grid(grid: Grid) -> Display:
+def of_grid(grid: GridLike) -> Display:
     """Show the deltas' values and each quantity's extremes."""
     summary = grid.summary()
     ends = extremes(summary[~summary["failed"]], grid.deltas, name_of_zero(grid.model, grid.deltas))
@@ -108,7 +102,7 @@ def of_grid(grid: Grid) -> Display:
     ]
 
 
-def of_study(study: Study) -> Display:
+def of_study(study: StudyLike) -> Display:
     """Show the quantities under each model, and their range."""
     size = counted(len(study.fits) - len(study.repeats), "model")
     size += "" if study.grid is None else f" and {counted(len(study.grid), 'cell')}"
@@ -121,7 +115,7 @@ def of_study(study: Study) -> Display:
     ]
 
 
-def range_text(study: Study) -> str:
+def range_text(study: StudyLike) -> str:
     """Say which fits the range of results covers."""
     text = "the models, the complete cases aside"
     if study.grid is not None and study.plausible is not None:
@@ -137,7 +131,7 @@ def range_text(study: Study) -> str:
     )
 
 
-def notes(study: Study) -> list[Piece]:
+def notes(study: StudyLike) -> list[Piece]:
     """Show a study's notes. Only a fit that failed, or a doubt about the base model, is cause for alarm."""
     pieces = [
         Piece("alert", f"In the base model: {alternative}")

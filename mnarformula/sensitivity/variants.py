@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from mnarformula.formula.parser.parse import parse
 from mnarformula.formula.parser.tree import ALGEBRA, Bar, Call, Chain, Name, Node, Prefix, render
 from mnarformula.results.compare import label_scales, scale_of
 from mnarformula.results.estimands import on_raw_scale, parts_of, reflects_mixture
+from mnarformula.results.protocols import ModelLike
 from mnarformula.results.quantities import check_quantities, find_label
 from mnarformula.sensitivity.checkpoint import data_digest, model_digest
 from mnarformula.sensitivity.inheritance import carried_over
@@ -22,9 +23,6 @@ from mnarformula.spec.definition import PatternMixture
 from mnarformula.spec.history import follows_gap, history_term, without_history
 from mnarformula.spec.updates import with_auxiliaries
 from mnarformula.wording import join_with_and, listing
-
-if TYPE_CHECKING:
-    from mnarformula.model import Model
 
 ERRORS = {"gaussian": "normal errors", "t": "t errors", "skewnormal": "skewed errors"}
 OTHER_FAMILY = {
@@ -39,13 +37,13 @@ type Proposal = tuple[str, dict[str, Any]]
 
 
 @dataclass
-class StudyModels:
+class StudyModels[M: ModelLike]:
     """A study's models by name, those that it lacks with the reason, and notes on both.
 
     Variants that have one MAR model in common hold the same object for it, which is then fitted once.
     """
 
-    models: dict[str, Model] = field(default_factory=dict)
+    models: dict[str, M] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -55,9 +53,9 @@ class StudyModels:
         self.notes.append(note)
 
 
-def study_models(model: Model, variants: Mapping[str, Model] | None) -> StudyModels:
+def study_models[M: ModelLike](model: M, variants: Mapping[str, M] | None) -> StudyModels[M]:
     """Gather a study's models, each variant after its MAR model. A model that is MAR appears once."""
-    planned = StudyModels()
+    planned = StudyModels[M]()
     try:
         planned.models[COMPLETE_CASES] = model.complete_cases()
     except MnarError as error:
@@ -78,12 +76,12 @@ def study_models(model: Model, variants: Mapping[str, Model] | None) -> StudyMod
     return planned
 
 
-def _identity(model: Model) -> tuple[str, ...]:
+def _identity(model: ModelLike) -> tuple[str, ...]:
     """Tell apart any two models that could give different results. The printout has the pattern mixture."""
     return data_digest(model.spec), model_digest(model.spec), repr(model)
 
 
-def _proposed(model: Model, planned: StudyModels) -> dict[str, Model]:
+def _proposed[M: ModelLike](model: M, planned: StudyModels[M]) -> dict[str, M]:
     variants = {}
     for propose in (_other_errors, _other_transform, _other_missingness, _response_history, _no_exclusions):
         for name, changes in propose(model):
@@ -100,7 +98,7 @@ def _proposed(model: Model, planned: StudyModels) -> dict[str, Model]:
     return variants
 
 
-def _checked(model: Model, variants: Mapping[str, Model]) -> dict[str, Model]:
+def _checked[M: ModelLike](model: M, variants: Mapping[str, M]) -> dict[str, M]:
     if not isinstance(variants, Mapping) or not all(
         isinstance(each, type(model)) for each in variants.values()
     ):
@@ -124,7 +122,7 @@ def _checked(model: Model, variants: Mapping[str, Model]) -> dict[str, Model]:
 
 
 def comparable_quantities(
-    name: str, member: Model, base: Model, quantities: Mapping[str, Any]
+    name: str, member: ModelLike, base: ModelLike, quantities: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
     """Keep the quantities that mean the same in `member` as in the base model, and say why others do not."""
     if member is not base and member.pattern_mixture is not None:
@@ -175,7 +173,7 @@ def comparable_quantities(
     return kept, notes
 
 
-def _try_function(function: Callable[[pd.DataFrame], Any], model: Model) -> None:
+def _try_function(function: Callable[[pd.DataFrame], Any], model: ModelLike) -> None:
     """Call a function of the draws on first guesses, to learn if the model has the labels it reads."""
     guesses = {
         parameter.label: parameter.start + np.linspace(0.01, 0.1, 100) for parameter in model.spec.parameters
@@ -184,7 +182,7 @@ def _try_function(function: Callable[[pd.DataFrame], Any], model: Model) -> None
         function(pd.DataFrame(guesses))
 
 
-def _other_errors(model: Model) -> Iterator[Proposal]:
+def _other_errors(model: ModelLike) -> Iterator[Proposal]:
     family = model.spec.interest.family
     if family.name in ERRORS:
         for other in (name for name in ERRORS if name != family.name):
@@ -202,7 +200,7 @@ def _other_errors(model: Model) -> Iterator[Proposal]:
         yield f"{link} link", {"link": link}
 
 
-def _other_transform(model: Model) -> Iterator[Proposal]:
+def _other_transform(model: ModelLike) -> Iterator[Proposal]:
     interest, definition = model.spec.interest, model.definition
     values = model.spec.panel.variables[interest.response].values
     formula = parse(definition.formula)
@@ -223,7 +221,7 @@ def _other_transform(model: Model) -> Iterator[Proposal]:
     )
 
 
-def _other_missingness(model: Model) -> Iterator[Proposal]:
+def _other_missingness(model: ModelLike) -> Iterator[Proposal]:
     missingness = model.definition.missingness
     if isinstance(missingness, PatternMixture):
         return
@@ -243,7 +241,7 @@ def _other_missingness(model: Model) -> Iterator[Proposal]:
         yield f"{link} missingness", {"missingness": [replace(each, link=link) for each in missingness]}
 
 
-def _response_history(model: Model) -> Iterator[Proposal]:
+def _response_history(model: ModelLike) -> Iterator[Proposal]:
     spec, missingness = model.spec, list(model.definition.selection)
     # Where nobody returns from a gap, the term would have no finite coefficient.
     lacking = [
@@ -258,7 +256,7 @@ def _response_history(model: Model) -> Iterator[Proposal]:
         yield "response history", {"missingness": missingness}
 
 
-def _no_exclusions(model: Model) -> Iterator[Proposal]:
+def _no_exclusions(model: ModelLike) -> Iterator[Proposal]:
     if names := model.exclusion_restrictions:
         yield f"{join_with_and(names)} as auxiliary", {"auxiliary": with_auxiliaries(model.built, names)}
 

@@ -9,20 +9,29 @@ from datetime import date
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mnarformula.data.patterns import tally_panel
 from mnarformula.display import notebook, tables
 from mnarformula.display.markup import Cell, Table, estimate, figure, render
 from mnarformula.display.page import Piece, filled
 from mnarformula.display.plots import paths
-from mnarformula.display.plots.grid_plots import cell_fits, cell_key, cell_name, has_surface
+from mnarformula.display.plots.diagram import Diagram
+from mnarformula.display.plots.distributions import plot_check, plot_imputed
+from mnarformula.display.plots.grid_plots import cell_fits, cell_key, cell_name, has_surface, plot_grid
 from mnarformula.display.plots.patterns import plot_patterns
-from mnarformula.display.plots.study_plots import response_contrasts
+from mnarformula.display.plots.study_plots import (
+    response_contrasts,
+    study_contour,
+    study_effect,
+    study_forest,
+    study_response,
+)
 from mnarformula.display.plots.style import offscreen, to_data_uri
 from mnarformula.display.report.labels import Labels
 from mnarformula.display.report.methods import SOURCE, methods_paragraph, versions
 from mnarformula.display.responses import has_units
+from mnarformula.display.text.dag import boxes_of
 from mnarformula.display.text.equations import sections_of
 from mnarformula.display.text.printout import design_facts
 from mnarformula.errors import MnarError, MnarWarning
@@ -33,11 +42,8 @@ from mnarformula.results.quantities import is_intercept, no_effect
 from mnarformula.sensitivity.arguments import name_of_zero
 from mnarformula.sensitivity.implied import delta_models
 from mnarformula.sensitivity.mar_fits import BASE, MAR
+from mnarformula.sensitivity.protocols import GridLike, StudyLike
 from mnarformula.wording import counted
-
-if TYPE_CHECKING:
-    from mnarformula.grid import Grid
-    from mnarformula.study import Study
 
 # With no `quantities`, a study tracks every coefficient. All are tabulated, but only this many are drawn.
 _MOST_DRAWN, _MOST_ROWS = 6, 10
@@ -52,7 +58,7 @@ _CAVEAT = (
 
 
 def write_report(
-    study: Study, path: str | PathLike[str], title: str | None, labels: Mapping[str, str] | None
+    study: StudyLike, path: str | PathLike[str], title: str | None, labels: Mapping[str, str] | None
 ) -> Path:
     """Write the report; see `Study.report`."""
     target = as_path(path)
@@ -100,7 +106,7 @@ def write_report(
     return target
 
 
-def report_tables(study: Study, labels: Mapping[str, str] | None) -> dict[str, Table]:
+def report_tables(study: StudyLike, labels: Mapping[str, str] | None) -> dict[str, Table]:
     """Give the tables that a paper would print; see `Study.tables`."""
     words, fit = _labels(study, labels), study.fits[study.reference]
     makers: dict[str, Callable[[], Table]] = {
@@ -118,7 +124,7 @@ def report_tables(study: Study, labels: Mapping[str, str] | None) -> dict[str, T
     return {name: words.table(table) for name, make in makers.items() if (table := _quietly(make)).rows}
 
 
-def _labels(study: Study, given: Mapping[str, str] | None) -> Labels:
+def _labels(study: StudyLike, given: Mapping[str, str] | None) -> Labels:
     return Labels(given, [model.spec for model in study.models.values()], study.quantities)
 
 
@@ -149,16 +155,16 @@ def _figure(draw: Callable[[], Any], caption: str) -> Piece:
         return Piece("note", f"Not drawn: {caption.split('. ')[0].rstrip('.')}. {error}")
 
 
-def _drawn(study: Study) -> list[str]:
+def _drawn(study: StudyLike) -> list[str]:
     return sorted(study.quantities, key=is_intercept)[:_MOST_DRAWN]
 
 
-def _cells(study: Study) -> str:
+def _cells(study: StudyLike) -> str:
     """Name the cells that count towards the range."""
     return "the cells chosen as plausible" if study.cells_chosen else "the grid"
 
 
-def _results(study: Study, checks: Table) -> Iterator[Piece]:
+def _results(study: StudyLike, checks: Table) -> Iterator[Piece]:
     notes = notebook.notes(study)
     yield from (note for note in notes if note.kind == "alert")
     if missed := [f"{row[1]} for “{row[0]}”" for row in checks.rows if "marked" in row[-1].look]:
@@ -186,16 +192,16 @@ def _results(study: Study, checks: Table) -> Iterator[Piece]:
         caption += f" The last rows are the extremes of {_cells(study)}, with {cell_key(study.grid)}."
     if len(study.quantities) > _MOST_DRAWN:
         caption += f" The figures show {_MOST_DRAWN} of the {len(study.quantities)} quantities."
-    yield _figure(partial(study.plot, _drawn(study)), caption)
+    yield _figure(partial(study_forest, study, _drawn(study)), caption)
     interest = study.model.spec.interest
     if has_units(interest) and not all(is_linear(fit.model.spec.interest) for fit in study.fits.values()):
         for name in _drawn(study):
             if name in response_contrasts(study):
                 caption = f"The effect “{name}” in the response's own units. Lines are posterior means."
-                yield _figure(partial(study.plot_effect, name), caption)
+                yield _figure(partial(study_effect, study, name), caption)
 
 
-def _data(study: Study) -> Iterator[Piece]:
+def _data(study: StudyLike) -> Iterator[Piece]:
     model = study.model
     yield Piece("table", tables.counts(model), "People and rows.")
     caption = (
@@ -229,10 +235,14 @@ def _data(study: Study) -> Iterator[Piece]:
             f"The response by drop-out pattern, continued by the {study.reference} model's imputations. A point that "
             f"would stand for fewer than {tables.FEWEST} people is left out."
         )
-        yield _figure(partial(study.fits[study.reference].plot_profiles, min_people=tables.FEWEST), caption)
+        fit = study.fits[study.reference]
+        yield _figure(
+            partial(paths.plot_profiles, fit.model.built, fit.posterior, None, min_people=tables.FEWEST),
+            caption,
+        )
 
 
-def _respondents(study: Study) -> Table:
+def _respondents(study: StudyLike) -> Table:
     rows = []
     for row in by_response(study.model.built).query(f"fewest >= {tables.FEWEST}").to_dict("records"):
         sides = (
@@ -243,7 +253,7 @@ def _respondents(study: Study) -> Table:
     return Table.of(("variable", "respondents", "non-respondents", "difference in SDs"), rows)
 
 
-def _missing_information(study: Study) -> Table:
+def _missing_information(study: StudyLike) -> Table:
     fit, quantities = study.fits[study.reference], {name: study.quantities[name] for name in _drawn(study)}
     fractions = missing_information(fit.model.built, fit.posterior, quantities)
     # A few hundred imputations give a fraction to within about 0.02.
@@ -251,7 +261,7 @@ def _missing_information(study: Study) -> Table:
     return Table.of(("quantity", "missing information, to the nearest 5%"), rows)
 
 
-def _model(study: Study) -> Iterator[Piece]:
+def _model(study: StudyLike) -> Iterator[Piece]:
     model = study.model
     yield Piece("text", notebook.assumption(model))
     yield Piece("table", notebook.submodels(model), "The sub-models.")
@@ -260,7 +270,7 @@ def _model(study: Study) -> Iterator[Piece]:
         caption += (
             " The pattern-mixture assumption is applied to the imputations afterwards, and is not drawn."
         )
-    yield _figure(model.graph().plot, caption)
+    yield _figure(Diagram(boxes_of(model.spec)).plot, caption)
     for section in sections_of(model.spec, model.pattern_mixture):
         yield Piece("heading", section.title)
         yield Piece("equations", section.lines)
@@ -268,7 +278,7 @@ def _model(study: Study) -> Iterator[Piece]:
             yield Piece("equations", section.priors, "Priors")
 
 
-def _assumptions(study: Study) -> Iterator[Piece]:
+def _assumptions(study: StudyLike) -> Iterator[Piece]:
     yield Piece("table", tables.differences(study), "The models.")
     yield Piece("table", tables.by_model(study), "The quantities: posterior means and 95% intervals.")
     caption = (
@@ -288,7 +298,7 @@ def _assumptions(study: Study) -> Iterator[Piece]:
         yield Piece("table", tables.validation(study), caption)
 
 
-def _comparisons(study: Study) -> Iterator[Piece]:
+def _comparisons(study: StudyLike) -> Iterator[Piece]:
     """Set the parameters side by side: first the models as stated, and then the variants under MAR."""
     mar_rows, repeats = study.mar_rows, study.repeats
     companions = [mar for name, mar in mar_rows.items() if mar not in (name, MAR) and mar in study.fits]
@@ -304,7 +314,7 @@ def _comparisons(study: Study) -> Iterator[Piece]:
         yield Piece("table", tables.comparison(study, [origin, *distinct], origin), caption)
 
 
-def _parameters(study: Study) -> Iterator[Piece]:
+def _parameters(study: StudyLike) -> Iterator[Piece]:
     grid = study.grid
     if grid is None or study.plausible is None:
         return
@@ -326,7 +336,7 @@ def _parameters(study: Study) -> Iterator[Piece]:
             f"The chance of responding by the formula for “{submodel.name}”, {under}at the edges of "
             f"{_cells(study)}."
         )
-        yield _figure(partial(study.plot_response, submodel=submodel.name), caption)
+        yield _figure(partial(study_response, study, submodel=submodel.name), caption)
     if not study.plausible.failed.all():
         edges = tables.implied(cell_fits(study.plausible), "cell")
         yield Piece("table", edges, f"What the edges of {_cells(study)} imply.")
@@ -345,19 +355,22 @@ def _parameters(study: Study) -> Iterator[Piece]:
                 "text", f"The estimate of “{name}” moves by less than {_FLAT} of its SD over the grid."
             )
         else:
-            yield _figure(partial(grid.plot, name), f"The estimate of “{name}” in every cell.")
+            yield _figure(
+                partial(plot_grid, grid, name, x=None, at=None, null=None, ax=None),
+                f"The estimate of “{name}” in every cell.",
+            )
         if surface and not flat:
-            yield _figure(partial(study.plot_contour, name), f"Contours of the posterior mean of “{name}”.")
+            yield _figure(partial(study_contour, study, name), f"Contours of the posterior mean of “{name}”.")
         if (null := no_effect(study.quantities[name])) is not None:
             yield _tipping(grid, name, null)
     if study.truth is not None and surface:
         caption = (
             "The mean squared error (MSE) of the imputations of the recovered responses. Lower is better."
         )
-        yield _figure(partial(study.plot_contour, "mse"), caption)
+        yield _figure(partial(study_contour, study, "mse"), caption)
 
 
-def _tipping(grid: Grid, name: str, null: float) -> Piece:
+def _tipping(grid: GridLike, name: str, null: float) -> Piece:
     summary = grid.summary()
     passed = summary[(summary["quantity"] == name) & ~summary["failed"]]
     points = grid.tipping_point(name, null)
@@ -392,24 +405,25 @@ def _tipping(grid: Grid, name: str, null: float) -> Piece:
     )
 
 
-def _checks(study: Study, checks: Table) -> Iterator[Piece]:
+def _checks(study: StudyLike, checks: Table) -> Iterator[Piece]:
     fit = study.fits[study.reference]
     yield Piece(
         "note",
         f"These checks are of the {study.reference} model. Passing them does not make its assumptions true.",
     )
     yield from (Piece("text", str(alternative)) for alternative in fit.alternatives if not alternative.warns)
-    yield _figure(fit.plot_check, "Each sub-model's replicates against the completed data.")
+    yield _figure(partial(plot_check, fit), "Each sub-model's replicates against the completed data.")
     caption = "Posterior predictive checks. A p-value in bold is below 0.025 or above 0.975."
     yield Piece("table", checks, caption)
     yield _figure(
-        fit.plot_imputed, "Imputed against observed values. They may rightly differ, even under MAR."
+        partial(plot_imputed, fit),
+        "Imputed against observed values. They may rightly differ, even under MAR.",
     )
     caption = f"Imputed against observed values, wherever there are at least {tables.FEWEST} of each."
     yield Piece("table", tables.imputed(fit), caption)
 
 
-def _computation(study: Study) -> Iterator[Piece]:
+def _computation(study: StudyLike) -> Iterator[Piece]:
     models = study.diagnose().drop(index=list(study.repeats))
     yield Piece(
         "table", tables.diagnostics(models, list(models.index), "model"), "Diagnostics of the fitted models."
