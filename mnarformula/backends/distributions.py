@@ -1,7 +1,6 @@
 """A family as a PyMC distribution of the response, after the formula's transform."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,17 +28,16 @@ class Law(NamedTuple):
 
 def law_of(family: Family, eta: list[Any], aux: dict[str, Any], levels: int, observed: bool) -> Law:
     """Give the distribution of some rows' responses. Only `observed` ones are censored."""
-    if isinstance(family, CensoredGaussian) and not observed:
-        family = replace(family, limits=(-np.inf, np.inf))
+    limits = family.limits if observed and isinstance(family, CensoredGaussian) else (-np.inf, np.inf)
     if family.own_pymc_name is None:
-        return _of_levels(_chances(family, eta, aux, levels)) if levels else _custom(family, eta, aux)
+        return _of_levels(_chances(family, eta, aux, levels)) if levels else _custom(family, eta, aux, limits)
     keywords = {
         key: _by_level(value) if isinstance(value, list) else value
         for key, value in applied(family.pymc_arguments, eta, aux).items()
     }
     distribution = getattr(pm, family.own_pymc_name)
-    if isinstance(family, CensoredGaussian) and family.kinks:
-        lower, upper = (None if np.isinf(limit) else limit for limit in family.limits)
+    if np.isfinite(limits).any():
+        lower, upper = (None if np.isinf(limit) else limit for limit in limits)
         return Law(pm.Censored, {"lower": lower, "upper": upper}, [distribution.dist(**keywords)])
     return Law(distribution, keywords)
 
@@ -72,8 +70,8 @@ def _of_levels(chances: Any) -> Law:
     return Law(pm.Categorical, {"p": chances})
 
 
-def _custom(family: Family, eta: list[Any], aux: dict[str, Any]) -> Law:
-    """Give PyMC the family's own density and draws."""
+def _custom(family: Family, eta: list[Any], aux: dict[str, Any], limits: tuple[float, float]) -> Law:
+    """Give PyMC the family's own density, and its draws censored at `limits`."""
     count, names, line = len(eta), list(aux), family.line
 
     def split(arguments: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
@@ -84,8 +82,7 @@ def _custom(family: Family, eta: list[Any], aux: dict[str, Any]) -> Law:
 
     def random(*arguments: np.ndarray, rng: np.random.Generator, size: Any) -> np.ndarray:
         whole = np.broadcast_arrays(*arguments, np.empty(size or ()))[:-1]
-        y = line.inverse(family.draw(rng, *split(whole)))
-        return np.clip(y, *family.limits) if isinstance(family, CensoredGaussian) else y
+        return np.clip(line.inverse(family.draw(rng, *split(whole))), *limits)
 
     def support_point(variable: Any, size: Any, *arguments: Any) -> Any:
         centre = applied(lambda *each: line.inverse(family.anchor(*split(each))[0]), *arguments)

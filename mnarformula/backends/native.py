@@ -125,8 +125,9 @@ class _Builder:
         dim, name = self._row_dim(stem, rows), self.export.name(f"{stem}_eta")
         if len(eta) == 1:
             return [pm.Deterministic(name, eta[0], dims=dim)]
-        levels = self.panel.variables[submodel.response].levels or range(len(eta) + 1)
-        dims = dim, self.export.dim(f"{submodel.response}_level", levels[1:])
+        levels = self.panel.variables[submodel.response].levels
+        kind, coords = ("level", levels[1:]) if levels else ("predictor", range(len(eta)))
+        dims = dim, self.export.dim(f"{submodel.response}_{kind}", coords)
         matrix = pm.Deterministic(name, pt.stack(eta, axis=1), dims=dims)
         return [matrix[:, level] for level in range(len(eta))]
 

@@ -85,6 +85,9 @@ def sample_with_pymc(built: Built, settings: Settings, method: str, options: Map
             **_keywords(method, starts, options, settings),
         )
         runs.append(_chains(trace, name, nodes, np.argsort(ids)))
+        # After Ctrl-C the samplers return what they have, cut short or padded with NaN.
+        if runs[-1].points.shape[:2] != (settings.chains, settings.draws) or np.isnan(runs[-1].points).any():
+            raise KeyboardInterrupt
     chains = regions.mixed(runs, count, rng)
     kept = np.isin(ids := np.sort(ids), pilot.node_ids) & factors.live[ids]
     error = exported.integration_error(chains.flat)

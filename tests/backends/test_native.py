@@ -45,10 +45,12 @@ def graduates(lowest):
 
 ELICITED = mf.ElicitedPrior(["observed_Intercept", "observed_y"], [1, 0], np.eye(2) + 0.5)
 MODELS = {
-    "censored": lambda: shaped(lambda z: np.maximum(z + 0.5, 0)),
+    "censored": lambda: shaped(lambda z: np.minimum(z, 1.25)),
     "sinh_arcsinh": lambda: shaped(lambda z: np.sinh(2 * np.arcsinh(z))),
     "heaped and skewed": lambda: shaped(lambda z: np.clip(np.sinh(2 * np.arcsinh(z) + 1), -0.5, None)),
     "two humps": lambda: shaped(lambda z: z + 4 * np.sign(np.sin(1000 * z))),
+    "two parts": lambda: shaped(lambda z: np.exp(z) * (np.sin(1000 * z) > 0.3)),
+    "absorbing codes": lambda: graduates(1.0),
     "auxiliaries": lambda: mf.Model(
         "y ~ x + (t|id)", panel(20, gaps=["y", "w", "job"]), auxiliary=["w", "job"], **PANEL
     ),
@@ -74,7 +76,7 @@ MODELS = {
     "inverse link": lambda: mf.Model("age ~ x", survey(40, gaps=["age"]), "gamma"),
     "identity link": lambda: mf.Model("smoker ~ z", survey(40), "bernoulli", link="identity"),
 }
-QUICK = ("censored", "sinh_arcsinh", "elicited")
+QUICK = ("censored", "two parts", "absorbing codes")
 
 
 def assert_has_the_engines_likelihood(model):
@@ -124,10 +126,9 @@ def test_nobody_leaves_an_absorbing_level_whatever_its_code(lowest):
 
 
 def test_the_shapes_reach_each_kind_of_distribution():
-    names = ("censored", "sinh_arcsinh", "heaped and skewed", "two humps")
-    families = [MODELS[name]().spec.submodels[0].family for name in names]
-    assert [each.name for each in families] == ["censored_gaussian", *["sinh_arcsinh"] * 2, "cumulative"]
-    assert families[2].kinks
+    names = ("censored", "sinh_arcsinh", "two parts", "two humps")
+    families = [MODELS[name]().spec.submodels[0].family.name for name in names]
+    assert families == ["censored_gaussian", "sinh_arcsinh", "two_part", "cumulative"]
 
 
 def test_a_subclass_of_a_family_keeps_its_own_density_and_draws(monkeypatch):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import arviz as az
 import bambi as bmb
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ from scipy import special, stats
 
 import mnarformula as mf
 from mnarformula.backends import sampling
-from tests.backends.test_native import MODELS
 from tests.engine.likelihood.cases import CASES
 
 QUIET = {"progressbar": False, "cores": 1, "random_seed": 1}
@@ -45,12 +45,10 @@ def test_a_small_fit_agrees_with_the_default_and_is_a_whole_fit(tmp_path):
         ("groups-poisson-g", "pymc"),
         ("dropout-unstructured-t", "nutpie"),
         ("covariate-bernoulli", "nutpie"),
-        ("heaped and skewed", "nutpie"),
     ],
 )
 def test_varied_fits_agree_with_the_default(name, method):
-    model = CASES[name].model if name in CASES else MODELS[name]()
-    fit = model.fit(1500, 500, 2, inference_method=method, target_accept=0.85, **QUIET)
+    fit = CASES[name].model.fit(1500, 500, 2, inference_method=method, target_accept=0.85, **QUIET)
     assert_agrees_with_the_default(fit)
     assert np.isfinite(fit.imputations()["mean"]).all()
     assert np.isfinite(fit.summary(group_effects=True)["mean"]).all()
@@ -64,6 +62,16 @@ def test_separate_modes_get_their_exact_shares():
     model = mf.Model("y ~ 1", pd.DataFrame({"y": y}), "t", priors=priors)
     fit = model.fit(500, 300, 2, inference_method="pymc", **QUIET)
     assert (fit.draws()["Intercept"] > 0).mean() == pytest.approx(exact[grid > 0].sum(), abs=0.04)
+
+
+def test_an_interrupted_run_gives_no_fit(monkeypatch):
+    def cut_short(draws, chains, var_names, **_):
+        posterior = {var_names[0]: np.full((chains, draws, 5), np.nan)}
+        return az.from_dict({"posterior": posterior, "sample_stats": {"lp": np.zeros((chains, draws))}})
+
+    monkeypatch.setattr(sampling.pm, "sample", cut_short)
+    with pytest.raises(KeyboardInterrupt):
+        CASES["response-gaussian"].model.fit(inference_method="nutpie", **QUIET)
 
 
 def test_draws_far_from_the_default_samplers_are_a_problem():

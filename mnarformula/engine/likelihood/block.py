@@ -136,7 +136,8 @@ class Block:
             preceding = self._factors.panel.preceding(submodel.response)
             before = reader.read(preceding, self._factors.row[own], tables, np.arange(own.size))
             stays = (before == submodel.absorbing) * 1.0
-            logp = logp * (1 - stays) + stays * ((w != submodel.absorbing) * IMPOSSIBLE)
+            level = np.rint(submodel.to_line(float(submodel.absorbing)))
+            logp = logp * (1 - stays) + stays * ((w != level) * IMPOSSIBLE)
         self._add(logp, scopes, tables, own)
 
     def _add_bundles(

@@ -144,7 +144,15 @@ class Case:
         unknowns = Unknowns(self.model.spec)
         drawn = np.full((1, unknowns.size), np.nan)
         drawn[0, ids] = values
-        return self.filled(unknowns.state(None, drawn))
+        state = unknowns.state(None, drawn)
+        for (
+            submodel,
+            cells,
+        ) in unknowns.cells.items():  # A state is rounded, but the densities read exact values.
+            if cells.ids.size:
+                slots = self.model.spec.panel.variables[submodel.response].slot[cells.rows]
+                state.values[submodel.response][:, slots] = submodel.to_raw(drawn[:, cells.ids])
+        return self.filled(state)
 
     def effect_density(self, p, block, values):
         """Give the log density of one block's effects, which lie along the last axis."""

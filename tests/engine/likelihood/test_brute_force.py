@@ -85,12 +85,6 @@ def test_the_native_model_has_the_joint_density(case):
     evaluate = pytensor.function(plain.value_vars, outputs, mode=PYTHON, on_unused_input="ignore")
     for seed in range(2):
         p, values = case.parameters(seed), some_values(case, ids, seed)
-        for submodel, cells in Unknowns(
-            spec
-        ).cells.items():  # The frame holds values as they would be recorded.
-            values[cells.ids] = submodel.to_line(
-                submodel.transform.range.rounded(submodel.to_raw(values[cells.ids]))
-            )
         ours, *parameters = evaluate(**exported.point(p.to_numpy(), values))
         assert parameters == pytest.approx(p.to_numpy())
         frame = case.given(ids, values)
