@@ -19,6 +19,7 @@ nav:
       - Missingness: missingness.md
       - Incomplete covariates: covariates.md
       - Priors and labels: priors.md
+      - Surveys: surveys.md
       - Trials with drop-out: trials.md
       - Extending: extending.md
   - Using a fit:

@@ -15,7 +15,7 @@ from mnarformula.results.holdout import Validation
 from mnarformula.results.pooling import pool
 from mnarformula.results.quantities import Analysis, Contrast, Mean, Median, Quantile
 from mnarformula.sensitivity.elicit import elicit
-from mnarformula.spec.definition import ElicitedPrior, Impute, Missingness, PatternMixture, Residuals
+from mnarformula.spec.definition import Design, ElicitedPrior, Impute, Missingness, PatternMixture, Residuals
 from mnarformula.storage import load
 from mnarformula.study import Study, study
 from mnarformula.version import __version__
@@ -24,6 +24,7 @@ __all__ = [
     "Analysis",
     "Contrast",
     "CustomFamily",
+    "Design",
     "Diagnosis",
     "ElicitedPrior",
     "Fit",

@@ -336,8 +336,8 @@ class Fit(FitViews):
         Returns
         -------
         DataFrame
-            One row a missingness model, and a ``group`` if its deltas or shifts differ by arm or another
-            factor. ``difference`` is non-responders minus responders on the raw scale,
+            One row a missingness model, and a ``group`` if it has reasons, or its deltas or shifts differ by arm
+            or another factor. ``difference`` is non-responders minus responders on the raw scale,
             with an approximate 95% interval from ``lower`` to ``upper``; ``ratio`` is given for a variable
             modelled on the log scale; ``standardised`` is in SDs among comparable people; and ``words`` is
             a sentence.

@@ -18,6 +18,7 @@ from mnarformula.model import Model
 from mnarformula.results.compare import side_by_side
 from mnarformula.results.holdout import locate_truth
 from mnarformula.results.pattern_mixture import shift_means
+from mnarformula.results.predictive_checks import unexplained_runs
 from mnarformula.sensitivity import (
     arguments,
     conclusions,
@@ -279,8 +280,8 @@ def study(
         The base model.
     variants : dict of str to Model, optional
         Other assumptions. By default: other error distributions, a skewed one among them; another
-        transform of the response; another form of the missingness model; and any exclusion restrictions as
-        auxiliary variables. Pass ``{}`` for none.
+        transform of the response; another form of the missingness model; response history, if gaps come
+        in runs; and any exclusion restrictions as auxiliary variables. Pass ``{}`` for none.
     deltas, quantities, random_seed, progressbar, checkpoint, executor
         As for `Model.sensitivity`.
     truth : Series, optional
@@ -328,6 +329,9 @@ def study(
     result = Study(
         planned.models, outcomes, grid, chosen, quantities, truth, seed, planned.notes, planned.left_out
     )
+    reference = result.fits[result.reference]
+    for runs in unexplained_runs(reference.model.built, reference.posterior):
+        warn(runs)
     for alternative in result.fits[result.reference].alternatives:
         if alternative.warns:
             warn(str(alternative))

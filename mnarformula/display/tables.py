@@ -285,7 +285,7 @@ def checks(fit: Fit) -> Table:
                 (
                     row["submodel"],
                     row["statistic"],
-                    row["data"],
+                    figure(row["data"], estimate_style(row["replicated"], row["lower"], row["upper"])),
                     replicated,
                     Cell(f"{row['p_value']:.2f}", look),
                 )

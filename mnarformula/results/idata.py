@@ -50,9 +50,10 @@ def inference_data(built: Built, posterior: Posterior) -> LabelledTree:
     )
     # LOO-PIT looks up weights under the response's name. As a coordinate, they are not a second likelihood.
     by_observation = ((*DRAWS, "observation"), likelihood.columns(spec.panel.person[rows]))
-    tree["log_likelihood"] = dataset(
-        {"joint": ((*DRAWS, "person"), likelihood.columns(people))}, person=spec.panel.people[people]
-    ).assign_coords({} if response in ("joint", "person") else {response: by_observation})
+    if spec.survey is None:  # ArviZ would ignore the weights.
+        tree["log_likelihood"] = dataset(
+            {"joint": ((*DRAWS, "person"), likelihood.columns(people))}, person=spec.panel.people[people]
+        ).assign_coords({} if response in ("joint", "person") else {response: by_observation})
     replicates = _Deferred(partial(new_people_predictive, built, posterior, rows), draws, rows.size)
     tree["posterior_predictive"] = dataset(
         {response: ((*DRAWS, "observation"), replicates.columns(np.arange(rows.size)))}

@@ -22,7 +22,7 @@ from mnarformula.spec.history import MARKED, follows_gap, history_term, without_
 from mnarformula.spec.types import Spec, SubModel
 
 _BINS = 10
-RUNS = "runs of gaps"
+_MISFIT, _RUNS = "misfit along the predictor", "runs of gaps"
 _DRAWS_FOR_RUNS = 40
 
 
@@ -48,6 +48,8 @@ def check_fit(spec: Spec, posterior: Posterior, count: int) -> pd.DataFrame:
     lines = []
     for key, parts in pairs.items():
         data, copy = np.concatenate(parts, axis=1)
+        if key[1] == _MISFIT and posterior.design is not None:
+            data = data / max(posterior.design.design_effect, 1.0)  # Rao and Scott's first-order correction
         p_value = np.mean((copy > data) + 0.5 * (copy == data))
         lines.append((*key, data.mean(), copy.mean(), *np.quantile(copy, INTERVAL), p_value))
     columns = ["submodel", "statistic", "data", "replicated", "lower", "upper", "p_value"]
@@ -60,7 +62,7 @@ def unexplained_runs(built: Built, posterior: Posterior) -> tuple[str, ...]:
     for submodel in without_history(spec):
         rows = submodel.rows[follows_gap(spec, submodel, submodel.rows)]
         lost = spec.panel.variables[submodel.response].by_row[rows] != submodel.responding
-        drawn = states(spec, posterior, spread(posterior, _DRAWS_FOR_RUNS), RUNS)
+        drawn = states(spec, posterior, spread(posterior, _DRAWS_FOR_RUNS), _RUNS)
         etas = (Rows(spec, state, rows).eta(submodel) for state in drawn)
         expected = (
             1 - np.vstack([np.exp(submodel.family.logp(submodel.responding, eta, {})) for eta in etas]).mean()
@@ -105,7 +107,7 @@ def _statistics(
     yield "residual skewness", _ratio(high + low - 2 * middle, high - low)
     yield "residual tail weight", _ratio(high - low, upper - lower)
     yield "largest residual", np.abs(residual).max(axis=-1)
-    yield "misfit along the predictor", _misfit(location, residual[..., None], np.ones((*view.shape, 1)))
+    yield _MISFIT, _misfit(location, residual[..., None], np.ones((*view.shape, 1)))
 
 
 def _level_statistics(
@@ -125,10 +127,10 @@ def _level_statistics(
                 events[:, :, wave == place, 1].mean(axis=-1),
             )
     if submodel.role == "missingness" and (after_gap := follows_gap(view.spec, submodel, view.rows)).any():
-        yield RUNS, (raw[..., after_gap] != submodel.responding).mean(axis=-1)
+        yield _RUNS, (raw[..., after_gap] != submodel.responding).mean(axis=-1)
     free = ~view.absorbed(submodel)[..., None]
     excess, variance = (events - chances) * free, chances * (1 - chances) * free
-    yield "misfit along the predictor", _misfit(chances[..., 0], excess, variance)
+    yield _MISFIT, _misfit(chances[..., 0], excess, variance)
 
 
 def _misfit(order_by: np.ndarray, excess: np.ndarray, variance: np.ndarray) -> np.ndarray:

@@ -253,7 +253,8 @@ def _words(spec: Spec, owner: SubModel, row: dict[str, Any], level: int) -> str:
             f"{'more' if row['difference'] > 0 else 'less'} likely than comparable responders "
             f"to have {name} = {which}."
         )
-    amount = f"{size:.3g} levels" if owner.family.ordinal else f"{size:.3g}"
+    # A third digit would be Monte Carlo noise.
+    amount = f"{float(f'{size:.2g}'):,g}" + " levels" * owner.family.ordinal
     details = f"{abs(row['standardised']):.2f} SD"
     rising = row["difference"] > 0
     if _on_log_scale(owner):

@@ -215,7 +215,7 @@ def complete_cases(built: Built, listwise: bool = False) -> tuple[Definition, In
             data[parent.time] = pd.Categorical(
                 data[parent.time], ledger.labels[parent.time], panel.variables[parent.time].ordered
             )
-        parent = replace(parent, time=None, waves=None, entry=None)
+        parent = replace(parent, time=None, waves=None, entry=None, until=None)
     definition = replace(
         parent,
         data=data,

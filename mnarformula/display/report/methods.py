@@ -74,6 +74,13 @@ def _base_model(study: Study) -> list[str]:
         f"The model of interest was {interest.formula} ({interest.family.name} family, "
         f"{interest.family.link.name} link{residuals}).",
     ]
+    if (survey := spec.survey) is not None:
+        strata = counted(survey.psus_by_stratum.size, "stratum", "strata")
+        sentences.append(
+            "Each person's likelihood was weighted by their survey weight, and the posterior was rescaled to the "
+            f"design-based covariance for {survey.stratum.size:,} primary sampling units in {strata} (Williams "
+            "and Savitsky 2020)."
+        )
     others = [each for each in spec.submodels if each.role not in ("interest", "missingness")]
     if imputed := list(
         dict.fromkeys(each.response for each in others if np.isnan(spec.responses(each)).any())
