@@ -15,6 +15,7 @@ from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.likelihood.unknowns import Cells
 from mnarformula.engine.quadrature.error_check import CHECK_POINTS, Rules, calibrate_people
 from mnarformula.engine.quadrature.plan import INPUT
+from mnarformula.engine.sampling.laplace import typical_draws
 from mnarformula.engine.sampling.modes import find_modes
 from mnarformula.engine.sampling.sample import posterior_target
 from mnarformula.engine.threads import Work, serial_blas
@@ -58,8 +59,7 @@ def _tuned(spec: Spec) -> tuple[Rules, np.ndarray]:
         rules, modes = find_modes(posterior_target(Factors(spec), True), rng, work)
     guide = rules.target
     # The nodes are checked well beyond the bulk of the posterior, since the user's sampler may go anywhere in it.
-    steps = 2 * rng.standard_normal((CHECK_POINTS, guide.size))
-    points = guide.natural(np.vstack([mode.point + mode.metric.forward(steps) for mode in modes]))
+    points = guide.natural(typical_draws(guide, modes, CHECK_POINTS * len(modes), rng, width=2))
     target = Target(guide.factors, guide.plan, guide.weights, guide.placement)
     return calibrate_people(target, points, 5e-4), guide.natural(modes[0].point[None])[0]
 

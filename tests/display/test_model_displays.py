@@ -111,7 +111,7 @@ def test_graph_has_the_dependences_of_the_model(cohort):
         (("hpay",), True, ("age",), (0,)),
         (("observed",), False, ("eth",), (1,)),
     ]
-    at_random = cohort.update(missingness="observed ~ eth").graph()
+    at_random = cohort.update(missingness="observed ~ age").graph()
     assert (at_random.boxes[-1].parents, at_random.boxes[-1].coefficients) == ((), "θ")
     assert "response1 -> predictor2" in cohort.graph().source
     assert "response1 -> predictor2" not in at_random.source

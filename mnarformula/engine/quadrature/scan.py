@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from mnarformula.engine.autodiff.arrays import starts
 from mnarformula.engine.likelihood.log_density import Target
@@ -168,6 +168,7 @@ def _scan_part(
         if unresolved[: len(points)].max() < _RESOLVED:
             break
 
+    mesh = _with_floor(mesh, predictive, target.plan.count)
     if remesh:
         placement = placement.with_mesh(mesh.only(placement.has_panels))
     counts = [
@@ -186,6 +187,16 @@ def _scan_part(
     counted = ~np.isnan(placement.largest[ids])
     missed = np.where(counted, share * unreached[: len(points)], missed)
     return mesh, np.where(counted, missed, error), missed, unreached.max(axis=0)
+
+
+def _with_floor(mesh: Mesh, predictive: Placement, count: np.ndarray) -> Mesh:
+    """Spread a share of each unknown's spare nodes over its own distribution, for points unlike those scanned."""
+    owner, lengths = mesh.owner, np.diff(mesh.points, append=0.0) * (np.diff(mesh.owner, append=-1) == 0)
+    below = special.ndtr(predictive.position(owner, mesh.points) / 2)
+    total = np.bincount(owner, mesh.density * lengths)[owner]
+    share = np.maximum(1 - _LEAST_NODES / count[owner], 0)
+    floor = share * total * np.diff(below, append=0.0) / np.where(lengths > 0, lengths, np.inf)
+    return replace(mesh, density=mesh.density + floor)
 
 
 def _marginals(

@@ -85,11 +85,13 @@ class Mode:
         return np.linalg.norm(self.metric.standardise(points - self.point)[..., self.metric.dense], axis=-1)
 
 
-def typical_draws(target: Target, modes: list[Mode], count: int, rng: np.random.Generator) -> np.ndarray:
-    """Draw from the normal approximation of each mode in turn, drawing in any point that lies far too low."""
+def typical_draws(
+    target: Target, modes: list[Mode], count: int, rng: np.random.Generator, width: float = 1.0
+) -> np.ndarray:
+    """Draw from each mode's normal approximation, `width` times as wide, drawing in any point that lies too low."""
     owners = [mode for mode, _ in zip(cycle(modes), range(count))]
     centres = np.array([mode.point for mode in owners])
-    steps = np.array([mode.metric.forward(rng.standard_normal(target.size)) for mode in owners])
+    steps = width * np.array([mode.metric.forward(rng.standard_normal(target.size)) for mode in owners])
     lowest = target.values(centres) - 2 * target.size - 10
     for _ in range(5):
         if not (low := target.values(centres + steps) < lowest).any():
