@@ -8,6 +8,7 @@ from mnarformula.extending import register_family, register_function
 from mnarformula.families.custom import CustomFamily
 from mnarformula.fit import Fit
 from mnarformula.grid import Grid
+from mnarformula.loading import load
 from mnarformula.model import Model
 from mnarformula.results.compare import compare
 from mnarformula.results.diagnosis import Diagnosis
@@ -16,7 +17,6 @@ from mnarformula.results.pooling import pool
 from mnarformula.results.quantities import Analysis, Contrast, Mean, Median, Quantile
 from mnarformula.sensitivity.elicit import elicit
 from mnarformula.spec.definition import Design, ElicitedPrior, Impute, Missingness, PatternMixture, Residuals
-from mnarformula.storage import load
 from mnarformula.study import Study, study
 from mnarformula.version import __version__
 

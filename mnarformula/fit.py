@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,7 @@ from mnarformula.engine.posterior import Posterior
 from mnarformula.engine.summary import summarise
 from mnarformula.errors import MnarError
 from mnarformula.inputs import flag, whole_number
-from mnarformula.results import diagnosis, holdout, predictive, predictive_checks
-from mnarformula.results import loo as criteria
-from mnarformula.results import predict as predictions
+from mnarformula.results import diagnosis, holdout, loo, predict, predictive, predictive_checks
 from mnarformula.results.alternatives import Alternative, find_alternatives
 from mnarformula.results.group_effects import effect_draws
 from mnarformula.results.idata import inference_data, with_unknowns
@@ -29,6 +27,7 @@ from mnarformula.results.latent_draws import draw_count, joined, spread, thinned
 from mnarformula.results.marginal_means import marginal_means
 from mnarformula.results.pattern_mixture import completed_states, with_shifts_of
 from mnarformula.results.pooling import Analysed
+from mnarformula.results.protocols import ModelLike
 from mnarformula.results.quantities import (
     Quantities,
     draws_frame,
@@ -45,12 +44,10 @@ from mnarformula.results.quantities import (
 from mnarformula.sensitivity.implied import implied_differences
 from mnarformula.sensitivity.local import local_sensitivity
 from mnarformula.spec.definition import PatternMixture
-
-if TYPE_CHECKING:
-    from mnarformula.model import Model
+from mnarformula.storage.saving import save_fit
 
 
-class Fit(FitViews):
+class Fit[M: ModelLike](FitViews):
     """A model and its posterior, as `Model.fit` returns them.
 
     Missing values and group effects are drawn when a method needs them. The fit's seed fixes those draws
@@ -63,7 +60,7 @@ class Fit(FitViews):
         The parameters' draws, and the evidence that they can be trusted.
     """
 
-    def __init__(self, model: Model, posterior: Posterior) -> None:
+    def __init__(self, model: M, posterior: Posterior) -> None:
         self.model = model
         self.posterior = posterior
 
@@ -196,7 +193,7 @@ class Fit(FitViews):
         """
         return marginal_means(self.model.built, self.posterior, by)
 
-    def assuming(self, mixture: PatternMixture | None) -> Fit:
+    def assuming(self, mixture: PatternMixture | None) -> Fit[M]:
         """Give this fit under another `PatternMixture`, or under MAR for None, without sampling again."""
         if self.model.definition.selection:
             raise MnarError(
@@ -279,7 +276,7 @@ class Fit(FitViews):
             A summary indexed like the data; NaN for a row whose ``lag`` lies before its first wave. If
             ``mean`` holds a median of any kind, a column ``statistic`` says so.
         """
-        return predictions.predict(
+        return predict.predict(
             self.model.built, self.posterior, data, kind, flag(group_effects, "group_effects")
         )
 
@@ -398,7 +395,7 @@ class Fit(FitViews):
             That is 0 after a refit; ``influence_pareto_k`` keeps the first value.
         """
         count = None if refit is None else whole_number(refit, "refit", least=0)
-        return criteria.loo(self.model.spec, self.posterior, part, count)
+        return loo.loo(self.model.spec, self.posterior, part, count)
 
     def dic(self, part: str = "joint", *, conditional: bool = False) -> pd.Series:
         """Compute the deviance information criterion, on the same likelihood as `loo`.
@@ -415,13 +412,11 @@ class Fit(FitViews):
         Series
             ``dic``; ``p_d``, the effective number of parameters; ``mean_deviance``; ``deviance_at_mean``.
         """
-        return criteria.dic(self.model.spec, self.posterior, part, flag(conditional, "conditional"))
+        return loo.dic(self.model.spec, self.posterior, part, flag(conditional, "conditional"))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit, with the model's columns of the data, to one netCDF file for `load` or ArviZ."""
-        from mnarformula.storage import save  # It imports this module, to rebuild what it loads.
-
-        save(self, path)
+        save_fit(self, path)
 
     def state(self, n: int, people: np.ndarray | None = None) -> State:
         """Draw every missing value and group effect for `n` posterior draws, as arrays on the model's panel.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from mnarformula.fit import Fit
 from mnarformula.inputs import finite_number
 from mnarformula.results.holdout import locate_truth, score_truth
 from mnarformula.results.pattern_mixture import with_shifts_of
+from mnarformula.results.protocols import ModelLike
 from mnarformula.results.quantities import find_quantity, no_effect
 from mnarformula.sensitivity import arguments, tables
 from mnarformula.sensitivity.cells import Deltas, Predicate, find_cell, select
@@ -25,12 +26,10 @@ from mnarformula.sensitivity.implied import implied_differences
 from mnarformula.sensitivity.runner import Runner
 from mnarformula.sensitivity.task import Outcome
 from mnarformula.sensitivity.tipping import tipping_points
-
-if TYPE_CHECKING:
-    from mnarformula.model import Model
+from mnarformula.storage.saving import save_grid
 
 
-class Grid(GridViews):
+class Grid[M: ModelLike](GridViews):
     """The fits of one model at many fixed values of its deltas. `Model.sensitivity` makes it.
 
     Attributes
@@ -44,7 +43,7 @@ class Grid(GridViews):
 
     def __init__(
         self,
-        model: Model,
+        model: M,
         cells: pd.DataFrame,
         outcomes: Sequence[Outcome],
         quantities: Mapping[str, Any],
@@ -90,7 +89,7 @@ class Grid(GridViews):
         """Tabulate how each cell was sampled, its least ESS, its integration error and what it failed."""
         return self._cells.join(tables.diagnostics(self.model.spec, self.outcomes))
 
-    def fit_at(self, values: float | Sequence[float] | Mapping[str, float]) -> Fit:
+    def fit_at(self, values: float | Sequence[float] | Mapping[str, float]) -> Fit[M]:
         """Give the fit of one cell.
 
         Parameters
@@ -149,7 +148,7 @@ class Grid(GridViews):
         passed = self._passed()
         return tipping_points(passed._cells, passed.outcomes, quantity, null)
 
-    def where(self, predicate: Predicate) -> Grid:
+    def where(self, predicate: Predicate) -> Grid[M]:
         """Keep the cells that are judged plausible.
 
         Parameters
@@ -197,23 +196,21 @@ class Grid(GridViews):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the grid, with the model's columns of the data, to one netCDF file for `load`."""
-        from mnarformula.storage import save  # It imports this module, to rebuild what it loads.
+        save_grid(self, path)
 
-        save(self, path)
-
-    def _model_at(self, cell: int) -> Model:
+    def _model_at(self, cell: int) -> M:
         return self.model.with_deltas(self._cells.iloc[cell].to_dict())
 
-    def _by_cell(self, score: Callable[[Model, Posterior], pd.DataFrame]) -> pd.DataFrame:
+    def _by_cell(self, score: Callable[[M, Posterior], pd.DataFrame]) -> pd.DataFrame:
         return tables.by_cell(
             self._cells, self.outcomes, lambda cell, post: score(self._model_at(cell), post)
         )
 
-    def _take(self, cells: np.ndarray) -> Grid:
+    def _take(self, cells: np.ndarray) -> Grid[M]:
         outcomes = [self.outcomes[cell] for cell in cells]
         return Grid(self.model, self._cells.iloc[cells], outcomes, self.quantities, self.seed)
 
-    def _passed(self) -> Grid:
+    def _passed(self) -> Grid[M]:
         passed = np.flatnonzero(~self.failed)
         if not passed.size:
             raise MnarError("Every cell failed its checks; `diagnose()` says why.")
@@ -222,8 +219,8 @@ class Grid(GridViews):
         return self._take(passed)
 
 
-def run_grid(
-    model: Model,
+def run_grid[M: ModelLike](
+    model: M,
     deltas: Deltas | None = None,
     quantities: Any = None,
     *,
@@ -231,7 +228,7 @@ def run_grid(
     progressbar: bool = True,
     checkpoint: str | PathLike[str] | None = None,
     executor: Any = None,
-) -> Grid:
+) -> Grid[M]:
     """Fit `model` in every cell of a grid; see `Model.sensitivity`."""
     cells, quantities = (
         arguments.checked_cells(model, deltas),
@@ -244,9 +241,9 @@ def run_grid(
     return fit_cells(model, cells, quantities, seed, runner)
 
 
-def fit_cells(
-    model: Model, cells: pd.DataFrame, quantities: Mapping[str, Any], seed: int, runner: Runner
-) -> Grid:
+def fit_cells[M: ModelLike](
+    model: M, cells: pd.DataFrame, quantities: Mapping[str, Any], seed: int, runner: Runner
+) -> Grid[M]:
     """Fit checked cells, and warn of those that fail."""
     outcomes = runner.run(arguments.cell_tasks(model, cells, quantities, seed), "Grid")[-len(cells) :]
     failed = [cell for cell, outcome in enumerate(outcomes) if outcome.problems]

@@ -15,7 +15,7 @@ import xarray
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mnarformula.backends import bambi as bambi_bridge
+from mnarformula.backends.bambi import to_bambi
 from mnarformula.backends.pymc import to_pymc
 from mnarformula.backends.sampling import sample_with_pymc
 from mnarformula.data.ledger import Ledger
@@ -270,7 +270,7 @@ class Model:
         When only responses are missing, that is the MAR model.
         """
         refuse_design(self.spec, "A Bambi model", _WITHOUT_DESIGN)
-        return bambi_bridge.to_bambi(self.spec, self.definition, updates.usable_rows(self._built))
+        return to_bambi(self.spec, self.definition, updates.usable_rows(self._built))
 
     def to_pymc(self, integrate: bool = False) -> pymc.Model:
         """Make the joint model in PyMC.
@@ -295,7 +295,7 @@ class Model:
         integrate: bool = True,
         inference_method: str | None = None,
         **options: Any,
-    ) -> Fit:
+    ) -> Fit[Self]:
         """Draw from the posterior, and warn of any check that fails.
 
         It also warns if another error distribution explains the data without a delta that excludes 0, or if
@@ -363,7 +363,7 @@ class Model:
         progressbar: bool = True,
         checkpoint: str | PathLike[str] | None = None,
         executor: Any = None,
-    ) -> Grid:
+    ) -> Grid[Self]:
         """Fit the model with its deltas fixed at each of many values.
 
         Parameters

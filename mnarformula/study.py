@@ -34,6 +34,7 @@ from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, FREE_DELTA, M
 from mnarformula.sensitivity.runner import Runner
 from mnarformula.sensitivity.task import SUMMARY_COLUMNS, WHOLE_FIT, Outcome, Task, derive_seed
 from mnarformula.sensitivity.variants import StudyModels, comparable_quantities, study_models
+from mnarformula.storage.saving import save_study
 
 
 class Study(StudyViews):
@@ -68,8 +69,8 @@ class Study(StudyViews):
         self,
         models: Mapping[str, Model],
         outcomes: Mapping[str, Outcome],
-        grid: Grid | None,
-        plausible: Grid | None,
+        grid: Grid[Model] | None,
+        plausible: Grid[Model] | None,
         quantities: Mapping[str, Any],
         truth: pd.Series | None,
         seed: int,
@@ -247,9 +248,7 @@ class Study(StudyViews):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the study, with its models' columns of the data, to one netCDF file for `load`."""
-        from mnarformula.storage import save  # It imports this module, to rebuild what it loads.
-
-        save(self, path)
+        save_study(self, path)
 
 
 def study(
@@ -342,7 +341,7 @@ def _has_free_delta(model: Model) -> bool:
     return not all(model.spec.parameter(label).fixed for label in model.spec.deltas)
 
 
-def _tasks(planned: StudyModels, quantities: Mapping[str, Any], seed: int) -> dict[str, Task]:
+def _tasks(planned: StudyModels[Model], quantities: Mapping[str, Any], seed: int) -> dict[str, Task]:
     """Give each model that is to be fitted its task, and note the quantities that it cannot give."""
     companions = {mar_fits.mar_name(name): name for name in planned.models if name != BASE}
     tasks: dict[str, Task] = {}
@@ -364,7 +363,7 @@ def _tasks(planned: StudyModels, quantities: Mapping[str, Any], seed: int) -> di
     return {name: tasks[name] for name in planned.models if name in tasks}
 
 
-def _fit_models(planned: StudyModels, tasks: Mapping[str, Task], runner: Runner) -> dict[str, Outcome]:
+def _fit_models(planned: StudyModels[Model], tasks: Mapping[str, Task], runner: Runner) -> dict[str, Outcome]:
     """Run each distinct task once, and note and warn of those that fail."""
     distinct = list(dict.fromkeys(tasks.values()))
     by_task = dict(zip(distinct, runner.run(distinct, "Models"), strict=True))

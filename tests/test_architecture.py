@@ -17,7 +17,7 @@ STAGES = (
         "sensitivity",
         "display",
     ),
-    *("datasets", "fit", "grid", "model", "study", "storage"),
+    *("datasets", "fit", "grid", "model", "study", "loading"),
 )
 
 
@@ -32,7 +32,7 @@ def test_each_stage_imports_only_earlier_ones():
     assert not upwards
 
 
-def test_only_saving_imports_inside_a_function():
+def test_nothing_imports_inside_a_function():
     inner = {
         ast.unparse(statement)
         for path in Path(mnarformula.__file__).parent.rglob("*.py")
@@ -41,4 +41,4 @@ def test_only_saving_imports_inside_a_function():
         for statement in ast.walk(function)
         if isinstance(statement, ast.Import | ast.ImportFrom)
     }
-    assert inner == {"from mnarformula.storage import save"}
+    assert not inner

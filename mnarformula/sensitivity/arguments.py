@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from mnarformula.errors import MnarError
+from mnarformula.results.protocols import ModelLike
 from mnarformula.results.quantities import (
     check_quantities,
     reflects_mixture,
@@ -21,14 +22,11 @@ from mnarformula.sensitivity.task import WHOLE_FIT, Task, derive_seed
 from mnarformula.spec.assumptions import mechanism
 from mnarformula.wording import listing
 
-if TYPE_CHECKING:
-    from mnarformula.model import Model
-
 # Keeps the seed of a preliminary fit apart from those of the cells.
 PRELIMINARY = (0, 0)
 
 
-def checked_cells(model: Model, deltas: Deltas | None) -> pd.DataFrame | None:
+def checked_cells(model: ModelLike, deltas: Deltas | None) -> pd.DataFrame | None:
     """Tabulate the cells that were asked for; None stands for the default ones."""
     if not model.deltas:
         raise MnarError(
@@ -39,14 +37,14 @@ def checked_cells(model: Model, deltas: Deltas | None) -> pd.DataFrame | None:
     return None if deltas is None else cell_table(model.deltas, deltas)
 
 
-def coefficient_labels(model: Model) -> list[str]:
+def coefficient_labels(model: ModelLike) -> list[str]:
     """List the coefficients of the model of interest that are not fixed."""
     spec = model.spec
     parameters = [spec.parameters[j] for each in spec.interest.predictors for j in each.coefficients]
     return [parameter.label for parameter in parameters if not parameter.fixed]
 
 
-def checked_quantities(model: Model, quantities: Any) -> dict[str, Any]:
+def checked_quantities(model: ModelLike, quantities: Any) -> dict[str, Any]:
     """Name the quantities, by default the coefficients, and refuse bad ones before any sampling."""
     wanted = resolved(model.built, coefficient_labels(model) if quantities is None else quantities)
     if not wanted:
@@ -62,7 +60,7 @@ def checked_quantities(model: Model, quantities: Any) -> dict[str, Any]:
     return wanted
 
 
-def default_cells(model: Model, seed: int, runner: Runner) -> pd.DataFrame:
+def default_cells(model: ModelLike, seed: int, runner: Runner) -> pd.DataFrame:
     """Choose the cells from a preliminary fit with every delta at 0."""
     task = Task(model.with_deltas(dict.fromkeys(model.deltas, 0.0)), {}, derive_seed(seed, *PRELIMINARY))
     (outcome,) = runner.run([task], "Range of deltas")
@@ -71,7 +69,7 @@ def default_cells(model: Model, seed: int, runner: Runner) -> pd.DataFrame:
     return cells_within(reach(task.model.built, outcome.posterior))
 
 
-def cell_tasks(model: Model, cells: pd.DataFrame, quantities: Mapping[str, Any], seed: int) -> list[Task]:
+def cell_tasks(model: ModelLike, cells: pd.DataFrame, quantities: Mapping[str, Any], seed: int) -> list[Task]:
     """Make one task a cell, after the single fit that a pattern mixture's cells share."""
     models = [model.with_deltas(values) for values in cells.to_dict("records")]
     if model.pattern_mixture is not None:
@@ -83,7 +81,7 @@ def cell_tasks(model: Model, cells: pd.DataFrame, quantities: Mapping[str, Any],
     ]
 
 
-def name_of_zero(model: Model, labels: Sequence[str]) -> str:
+def name_of_zero(model: ModelLike, labels: Sequence[str]) -> str:
     """Name the cell whose deltas are all 0, which is MAR only if nothing else depends on an unseen value."""
     zeros = dict.fromkeys(labels, 0.0)
     if model.pattern_mixture is not None:

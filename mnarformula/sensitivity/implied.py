@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from mnarformula.engine.conditional import draws as conditional
+from mnarformula.engine.conditional.draws import draw_unknowns
 from mnarformula.engine.likelihood.unknowns import State, Unknowns
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
@@ -81,7 +81,7 @@ def unselected_states(
 
     def draw(draws: np.ndarray) -> Iterator[State]:
         for part in chunks(len(draws), len(spec.panel.person)):
-            state = conditional.draw_unknowns(*ignoring, draws[part], rng, people)
+            state = draw_unknowns(*ignoring, draws[part], rng, people)
             if not informed:
                 blank = np.tile(spec.panel.variables[name].values, (len(state.parameters), 1))
                 state = replace(state, values={**state.values, name: blank})

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mnarformula.errors import MnarError
 from mnarformula.results.compare import label_scales, scale_of
 from mnarformula.results.evaluate import coefficient_terms
+from mnarformula.results.protocols import ModelLike
 from mnarformula.spec.definition import ElicitedPrior
 from mnarformula.spec.priors import WILDCARDS, prior_keys
 from mnarformula.spec.types import Spec, SubModel
 from mnarformula.wording import listing, squeeze
 
-if TYPE_CHECKING:
-    from mnarformula.model import Model
 
-
-def carried_over(base: Model, variant: Model) -> tuple[Model, list[str]]:
+def carried_over[M: ModelLike](base: M, variant: M) -> tuple[M, list[str]]:
     """Take from a variant the priors that would mean something else in it, and name them.
 
     Raises
@@ -45,7 +43,7 @@ def carried_over(base: Model, variant: Model) -> tuple[Model, list[str]]:
     return (variant.update(priors=dict.fromkeys(stale)) if stale else variant), stale
 
 
-def _keys(model: Model, labels: Iterable[str]) -> list[str]:
+def _keys(model: ModelLike, labels: Iterable[str]) -> list[str]:
     """Find the user's entries that reach some labels; an elicited prior stands or falls as a whole."""
     names = {squeeze(name) for label in labels for name in prior_keys(model.spec.parameter(label))}
     priors = model.definition.priors
@@ -91,7 +89,7 @@ def _meanings(spec: Spec) -> dict[str, tuple[Any, ...]]:
     return meanings
 
 
-def _rescaled_numbers(base: Model, variant: Model) -> list[str]:
+def _rescaled_numbers(base: ModelLike, variant: ModelLike) -> list[str]:
     """Name the shifts and offsets that would be added on another scale."""
     others = {each.name: each for each in variant.spec.submodels}
     moved = [each for each in base.spec.submodels if _steps(each) != _steps(others.get(each.name, each))]

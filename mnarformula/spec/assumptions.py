@@ -82,7 +82,7 @@ def _unobserved(spec: Spec, submodel: SubModel, term: Term) -> str:
             name = f"the {which} {ref.name}" if len(spec.panel.waves) > 1 else ref.name
             parts.append(f"{name}, which is unobserved on {counted(gaps, 'row')} at risk")
     bare = all(ref.name == term.name for ref in term.refs)
-    return ", and ".join(parts) + f", in the term {term.name}" * bool(parts and not bare)
+    return ", and ".join(parts) + (f", in the term {term.name}" if parts and not bare else "")
 
 
 def variable_assumptions(built: Built) -> list[str]:
@@ -174,7 +174,7 @@ def coverage(spec: Spec, submodel: SubModel) -> str:
         lost = int((values != submodel.responding).sum())
         outcome = {"dropout": "dropping out", "present": "unanswered"}.get(submodel.event or "", "missing")
         skipped = len(panel.waves) > 1 and variable.varies_by == "row" and (panel.previous[rows] >= 0).all()
-        return f"{text} at risk, {lost:,} {outcome}" + "; the first wave is not at risk" * bool(skipped)
+        return f"{text} at risk, {lost:,} {outcome}" + ("; the first wave is not at risk" if skipped else "")
     withheld = (
         0 if spec.events is None or submodel.role != "interest" else (~np.isnan(spec.events.withheld)).sum()
     )
@@ -236,6 +236,8 @@ def _covariance_lines(spec: Spec, covariance: Covariance) -> list[tuple[str, str
 def _line(parameter: Parameter, correlated: bool = False) -> tuple[str, str]:
     prior = parameter.prior
     if isinstance(prior, Distribution):
-        notes = ", for centred predictors" * parameter.centred + ", correlated" * correlated
+        notes = (", for centred predictors" if parameter.centred else "") + (
+            ", correlated" if correlated else ""
+        )
         return parameter.label, describe(prior) + notes
     return parameter.label, "part of the elicited joint prior" if prior is None else f"fixed at {prior:g}"

@@ -83,9 +83,9 @@ def check_columns(
         if not seen.all() and len(others) not in dependencies(involved, constant):
             rows = f"the rows where {draft.response!r} is observed"
         fault = f"is a linear combination of {listing(partners, 8)}" if partners else "is constant"
-        scarce = f" There are only {seen.sum():,} observed values for {places.size:,} columns." * bool(
-            seen.sum() <= places.size
-        )
+        scarce = ""
+        if seen.sum() <= places.size:
+            scarce = f" There are only {seen.sum():,} observed values for {places.size:,} columns."
         raise MnarError(
             f"In {where(draft)}, the column {label!r} {fault} on {rows}, so its coefficient cannot be "
             f"estimated.{scarce} Remove {'one of these terms' if partners else 'it'}, or give it a prior of "

@@ -10,18 +10,17 @@ from mnarformula.data.frames import kept_rows
 from mnarformula.engine.likelihood.unknowns import Unknowns
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
-from mnarformula.model import Model
+from mnarformula.results.protocols import ModelLike
 from mnarformula.spec.definition import Definition
-from mnarformula.spec.extensions import fingerprints, require_registered, require_unchanged
+from mnarformula.spec.extensions import fingerprints
 from mnarformula.spec.types import Spec
 from mnarformula.storage.frames import frame_from, frame_record
-from mnarformula.wording import listing
 
 # Stands in for the columns that are left out, if only they show which rows are people.
 ROW_MARKER = "row in use"
 
 
-def model_record(model: Model) -> dict[str, Any]:
+def model_record(model: ModelLike) -> dict[str, Any]:
     """Describe a model, with only the columns that it uses."""
     definition = model.definition
     wanted = {*model.spec.panel.variables, definition.until, *definition.design_columns}
@@ -76,23 +75,6 @@ def definition_from(arguments: dict[str, Any]) -> Definition:
     }
     whole: dict[str, Any] = arguments | frames | formulas
     return Definition(**whole)
-
-
-def model_from(record: dict[str, Any]) -> Model:
-    """Rebuild a model, and refuse if this version reads its formulas or data differently."""
-    definition = definition_from(record["arguments"])
-    registered = record.get("registered", {})
-    require_registered(registered)
-    model = Model.from_definition(definition)
-    require_unchanged(registered, model.spec)
-    changed = sorted(model.spec.position.keys() ^ definition.resolved.labels)
-    if changed or len(model.spec.panel.person) != record["rows"]:
-        raise MnarError(
-            "This version of mnarformula builds another model from the saved formulas and "
-            f"data: it differs in {listing(changed) or 'its rows'}. Load the file with the version in its "
-            "`written_by` attribute, or fit again."
-        )
-    return model
 
 
 def unknown_names(spec: Spec) -> pd.MultiIndex:

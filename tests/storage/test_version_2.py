@@ -7,10 +7,11 @@ import pytest
 
 from mnarformula.engine.likelihood.coordinates import Coordinates
 from mnarformula.errors import MnarWarning
+from mnarformula.loading import model_from
 from mnarformula.sensitivity.packing import pack, unpack
 from mnarformula.spec import build, defaults, residuals
 from mnarformula.spec.automatic import AutomaticModels
-from mnarformula.storage.models import model_from, model_record
+from mnarformula.storage.models import model_record
 from tests.storage.write_version_1 import models
 
 with warnings.catch_warnings():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,15 +20,13 @@ from mnarformula.errors import MnarError
 from mnarformula.inputs import finite_number, is_finite, name_list
 from mnarformula.results.compare import scale_of
 from mnarformula.results.pattern_mixture import shift_means
+from mnarformula.results.protocols import FitLike
 from mnarformula.results.quantities import find_quantity, no_effect
 from mnarformula.sensitivity.arguments import name_of_zero
 from mnarformula.sensitivity.cells import distance_from_zero, find_cell, resolve
+from mnarformula.sensitivity.protocols import GridLike
 from mnarformula.sensitivity.reference_based import pairs
 from mnarformula.wording import listing
-
-if TYPE_CHECKING:
-    from mnarformula.fit import Fit
-    from mnarformula.grid import Grid
 
 SCORES = ("mse", "crps")
 _PIECE = re.compile(r"pw\((.+?)(?:, [-+.e\d]+)+\)\[[^\[\]]*?[\])]\]?")
@@ -36,7 +34,7 @@ _MOST_CORNERS = 4
 
 
 def plot_grid(
-    grid: Grid,
+    grid: GridLike,
     quantity: str | Sequence[str] | None,
     x: str | None,
     at: Mapping[str, float] | None,
@@ -50,12 +48,12 @@ def plot_grid(
 
 
 def plot_contour(
-    grid: Grid,
+    grid: GridLike,
     quantity: str | None,
     *,
-    fits: Mapping[str, Fit] | Fit | None = None,
+    fits: Mapping[str, FitLike] | FitLike | None = None,
     truth: pd.Series | None = None,
-    plausible: Grid | None = None,
+    plausible: GridLike | None = None,
     x: str | None = None,
     y: str | None = None,
     at: Mapping[str, float] | None = None,
@@ -98,7 +96,7 @@ def plot_contour(
     return contour(cells, x, y, marks=marks, plausible=chosen, levels=levels, ax=ax)  # type: ignore[arg-type]
 
 
-def position(grid: Grid, fit: Fit, *labels: str) -> tuple[float, ...] | None:
+def position(grid: GridLike, fit: FitLike, *labels: str) -> tuple[float, ...] | None:
     """Place a fit by its deltas' posterior means; a straight line has the same slope in each piece."""
     spec, mixture = fit.model.spec, fit.model.pattern_mixture
     values = {label: float(fit.posterior.flat[:, spec.position[label]].mean()) for label in spec.deltas}
@@ -122,7 +120,7 @@ def position(grid: Grid, fit: Fit, *labels: str) -> tuple[float, ...] | None:
     return None if None in found else tuple(found)  # type: ignore[arg-type]
 
 
-def cell_fits(grid: Grid, cells: Sequence[Any] | None = None) -> dict[str, Fit]:
+def cell_fits(grid: GridLike, cells: Sequence[Any] | None = None) -> dict[str, FitLike]:
     """Name the fits of some cells; by default the corners and the cell nearest MAR, if they passed."""
     table = grid.cells
     if cells is None:
@@ -142,21 +140,21 @@ def cell_fits(grid: Grid, cells: Sequence[Any] | None = None) -> dict[str, Fit]:
     }
 
 
-def cell_name(grid: Grid, values: pd.Series) -> str:
+def cell_name(grid: GridLike, values: pd.Series) -> str:
     """Name a cell by its deltas, in the grid's order."""
     numbers = [values[label] for label in grid.deltas]
     listed = ", ".join(map(short, numbers))
     name = f"δ = ({listed})" if len(numbers) > 1 else f"δ = {listed}"
-    return name + ", MAR" * (not any(numbers) and name_of_zero(grid.model, grid.deltas) == "MAR")
+    return f"{name}, MAR" if not any(numbers) and name_of_zero(grid.model, grid.deltas) == "MAR" else name
 
 
-def cell_key(grid: Grid) -> str:
+def cell_key(grid: GridLike) -> str:
     """Say which deltas a cell's name lists."""
     listed = ", ".join(grid.deltas)
     return f"δ = ({listed})" if len(grid.deltas) > 1 else f"δ = {listed}"
 
 
-def has_surface(grid: Grid) -> bool:
+def has_surface(grid: GridLike) -> bool:
     """Whether two deltas vary, as contours need."""
     return bool((grid.cells.nunique() > 1).sum() > 1)
 
@@ -170,7 +168,7 @@ def only_quantity(quantities: Mapping[str, Any]) -> str:
     return next(iter(quantities))
 
 
-def _estimates(grid: Grid, name: str, null: float | None) -> Cells:
+def _estimates(grid: GridLike, name: str, null: float | None) -> Cells:
     name, summary = find_quantity(grid.quantities, name), grid.summary()
     rows, quantity = summary[summary["quantity"] == name], grid.quantities[name]
     mean, lower, upper, failed = (rows[column].to_numpy() for column in ("mean", "lower", "upper", "failed"))
@@ -180,7 +178,7 @@ def _estimates(grid: Grid, name: str, null: float | None) -> Cells:
     return Cells(grid.cells, mean, lower, upper, failed, label, null, origin, delta_units(grid.model))
 
 
-def _scores(grid: Grid, score: str, truth: pd.Series | None) -> Cells:
+def _scores(grid: GridLike, score: str, truth: pd.Series | None) -> Cells:
     if truth is None:
         raise MnarError(f"{score!r} is a hold-out score, so it needs `truth`, the responses recovered later.")
     table = grid.validate(truth)
@@ -190,7 +188,7 @@ def _scores(grid: Grid, score: str, truth: pd.Series | None) -> Cells:
     return Cells(grid.cells, values, values, values, failed, label, None, origin, delta_units(grid.model))
 
 
-def _held(grid: Grid, cells: Cells, at: Mapping[str, float] | None) -> Cells:
+def _held(grid: GridLike, cells: Cells, at: Mapping[str, float] | None) -> Cells:
     if at is not None and not isinstance(at, Mapping):
         raise MnarError(f"`at` must map deltas to the values at which to hold them, not {at!r}.")
     for key, value in (at or {}).items():

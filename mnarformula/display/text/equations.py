@@ -145,7 +145,7 @@ class _Writer:
             note = "" if one == "1" else f"1 stands for {one}"
         if submodel.absorbing is not None:
             level = self._levels[submodel.absorbing] if self._levels else submodel.absorbing
-            note += f"{'; ' * bool(note)}once {level}, always {level}"
+            note += f"{'; ' if note else ''}once {level}, always {level}"
         right = re.sub(r"<(\w+)>", lambda found: values[found[1]], submodel.family.latex)
         return Line(f"{self._response}_{{{self.own}}}", r"\sim", (right,), note)
 
@@ -291,7 +291,7 @@ class _Writer:
             self.priors.append(Line(symbol, "=", (number(parameter.prior),), f"{note}, fixed"))
             return symbol
         if parameter.prior is not None:
-            prior, note = parameter.prior, note + ", for centred predictors" * parameter.centred
+            prior, note = parameter.prior, note + (", for centred predictors" if parameter.centred else "")
             if any(place in joint.parameters for joint in self.submodel.prior_correlations):
                 note += ", margin of a joint prior"
         elif block := next((each for each in self.submodel.covariances if place in each.sd), None):
