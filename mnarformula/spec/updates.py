@@ -225,6 +225,10 @@ def complete_cases(built: Built, listwise: bool = False) -> tuple[Definition, In
         fill={},
         extra_data=None,
         constants=built.constants,
+        # A column that varies for few of these people is no more of a slip than it was before.
+        varying=tuple(
+            name for name in built.columns if panel.variables[name].varies_by == "row" and name in parent.data
+        ),
     )
     return replace(definition, covariate_models={}, resolved=Resolved()), Inherited(set(parent.priors))
 

@@ -92,7 +92,7 @@ def _by_person(
 ) -> np.ndarray:
     with serial_blas(), Work(spare_cores(), False) as work, np.errstate(all="ignore"):
         target = likelihood_given(factors, shared, lambda _: points, people)
-        target = calibrate_people(target, spaced(points, CALIBRATION_POINTS), 2e-3).finer
+        target = calibrate_people(target, spaced(points, CALIBRATION_POINTS), 1e-3).finer
         return np.array(work.map(target.by_person, points)) + factors.log_jacobian(to_raw=True)
 
 

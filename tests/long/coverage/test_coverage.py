@@ -25,7 +25,7 @@ def distances(estimates, truths):
     [
         "square_of_complete",
         "interaction_of_complete",
-        "mostly_zero_amount",
+        pytest.param("mostly_zero_amount", marks=pytest.mark.slow),
         "auxiliary_for_response",
         "binary_panel",
         "mnar_response",
