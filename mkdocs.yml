@@ -29,6 +29,7 @@ nav:
       - Comparing fits: comparison.md
       - Plots and the report: plots.md
       - Saving and loading: saving.md
+      - PyMC and Bambi: pymc.md
   - Reference:
       - API: api.md
       - Statistical specification: specification.md

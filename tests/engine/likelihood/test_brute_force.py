@@ -80,7 +80,8 @@ def test_the_native_model_has_the_joint_density(case):
     assert sorted(np.concatenate([node.ids for node in exported.nodes])) == list(ids)
     # LKJ(1) is flat in the correlations, although not in the partial correlations.
     plain = remove_value_transforms(model)
-    outputs = [plain.logp([each for each in plain.basic_RVs if not each.name.endswith("_partial")])]
+    terms = plain.logp([each for each in plain.basic_RVs if not each.name.endswith("_partial")], sum=False)
+    outputs = [sum(term.sum() for term in terms)]
     outputs += plain.replace_rvs_by_values([plain[label.replace("/", "∕")] for label in labels])
     evaluate = pytensor.function(plain.value_vars, outputs, mode=PYTHON, on_unused_input="ignore")
     for seed in range(2):
