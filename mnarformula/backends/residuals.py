@@ -11,20 +11,6 @@ from mnarformula.data.panel import Panel
 from mnarformula.spec.types import Residuals
 
 
-def _correlations(
-    residuals: Residuals, parameters: list[Any], arm: np.ndarray, one: np.ndarray, other: np.ndarray
-) -> Any:
-    """Give the correlation of two different rows of a person in an `arm`, for each pair of waves."""
-    places = np.stack([covariance.correlation for covariance in residuals.covariances])
-    rho = pt.stack([parameters[place] for place in places.ravel()] or [0.0])
-    if residuals.kind == "cs":
-        return rho[0]
-    if residuals.kind == "ar1":
-        return rho[0] ** np.maximum(residuals.distance(one, other), 1)
-    later, earlier = np.maximum(one, other), np.minimum(one, other)
-    return rho[arm * places.shape[1] + np.where(later > earlier, later * (later - 1) // 2 + earlier, 0)]
-
-
 class Conditionals:
     """Splits the joint normal or t distribution of each person's `rows`, by its Cholesky factor.
 
@@ -43,7 +29,9 @@ class Conditionals:
         one, other = np.broadcast_arrays(patterns[:, :, None], patterns[:, None, :])
         identity = np.eye(waves.shape[1])
         pairs = (one >= 0) * (other >= 0) * (1 - identity)
-        correlations = _correlations(residuals, parameters, arm, np.maximum(one, 0), np.maximum(other, 0))
+        places, powers = residuals.correlation_terms(arm, np.maximum(one, 0), np.maximum(other, 0))
+        used, index = np.unique(places, return_inverse=True)
+        correlations = pt.stack([parameters[place] for place in used])[index] ** powers
         self._factor = pt.linalg.cholesky(identity + pairs * correlations)
         self._person, self._pattern = person, pattern.ravel()[person]
         self._white = pt.zeros(waves.shape)  # the recorded residuals, made independent

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mnarformula.engine.likelihood.gaussian import auxiliaries, effect_factor
 from mnarformula.engine.likelihood.unknowns import State
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref, Values
@@ -106,11 +107,7 @@ class Rows:
     def aux(self, submodel: SubModel, *, effects: bool = True) -> dict[str, Values]:
         """Give the family's other parameters; `effects` says whether sigma's group effects count."""
         parameters = self.state.parameters
-        aux: dict[str, Values] = {name: parameters[:, places] for name, places in submodel.auxiliary.items()}
-        if "threshold" in aux:
-            aux["threshold"] = list(aux["threshold"].T[:, :, None])
-        if submodel.trials is not None:
-            aux["trials"] = submodel.trials[self.rows]
+        aux = auxiliaries(submodel, parameters.T[:, :, None], self.rows, None)
         if submodel.log_sigma is not None:
             aux["sigma"] = np.exp(capped((self.predictor if effects else self.common)(submodel.log_sigma)))
         elif submodel.residuals is not None and submodel.residuals.by_wave:
@@ -160,13 +157,13 @@ def correlation_matrix(covariance: Covariance, parameters: np.ndarray) -> np.nda
 
 def group_factor(group: GroupEffects, parameters: np.ndarray) -> np.ndarray:
     """Give the lower Cholesky factor of the covariance of a group's effects, one a draw."""
-    factor = np.zeros((len(parameters), len(group.labels), len(group.labels)))
-    start = 0
+    by_place = parameters.T.copy()
     for block in group.blocks:
-        run = slice(start, start + len(block.sd))
-        root = np.linalg.cholesky(correlation_matrix(block, parameters) + JITTER * np.eye(len(block.sd)))
-        factor[:, run, run] = parameters[:, block.sd, None] * root
-        start = run.stop
+        by_place[block.correlation] *= 1 - JITTER
+    factor = np.zeros((len(parameters), len(group.labels), len(group.labels)))
+    for i, row in enumerate(effect_factor(group, by_place)):
+        for j, entry in enumerate(row):
+            factor[:, i, j] = entry
     return factor
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mnarformula.families.continuous import t_scale
-from mnarformula.results.evaluate import JITTER, Rows, correlation_matrix
+from mnarformula.results.evaluate import JITTER, Rows
 from mnarformula.spec.types import SubModel
 
 
@@ -43,17 +43,8 @@ class Pattern:
         residuals, identity = submodel.residuals, np.eye(len(self.waves))
         if residuals is None:
             return identity[None]
-        if residuals.by_wave:
-            matrix = correlation_matrix(residuals.covariances[self.arm], parameters)
-            matrix = matrix[:, self.waves[:, None], self.waves]
-        else:
-            steps = (
-                residuals.distance(self.waves[:, None], self.waves)
-                if residuals.kind == "ar1"
-                else 1 - identity
-            )
-            matrix = parameters[:, residuals.rho, None, None] ** steps
-        return matrix + JITTER * identity
+        places, powers = residuals.correlation_terms(self.arm, self.waves[:, None], self.waves)
+        return np.where(identity, 1 + JITTER, parameters[:, places] ** powers)
 
 
 def conditional_factors(covariance: np.ndarray, count: int) -> tuple[np.ndarray, ...]:

@@ -33,8 +33,7 @@ from mnarformula.spec.definition import (
     Missingness,
     PatternMixture,
 )
-from mnarformula.spec.resolved import Priors, Reading, Resolved
-from mnarformula.spec.roles import Roles
+from mnarformula.spec.resolved import Priors, Reading, Resolved, Roles
 from mnarformula.spec.types import CovariancePrior, Distribution
 
 _RESOLVED = (Resolved, Reading, Roles, Priors, Distribution, CovariancePrior)

@@ -18,7 +18,8 @@ from mnarformula.spec.columns import dependencies, evaluate, observed_on
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.groups import effect_labels
 from mnarformula.spec.other_waves import at_each_wave, at_neighbour, one_column, over_waves
-from mnarformula.spec.roles import Roles, shared_groups
+from mnarformula.spec.resolved import Roles
+from mnarformula.spec.roles import shared_groups
 from mnarformula.spec.statements import Imputation, Statements
 from mnarformula.wording import listing
 

@@ -27,8 +27,8 @@ from mnarformula.spec.interest import draft_interest
 from mnarformula.spec.missingness import draft_missingness
 from mnarformula.spec.pattern_mixture import check_mixture, lay_out_events, register_shifts
 from mnarformula.spec.priors import Register
-from mnarformula.spec.resolved import Priors, Reading, Resolved
-from mnarformula.spec.roles import Roles, assign_roles
+from mnarformula.spec.resolved import Priors, Reading, Resolved, Roles
+from mnarformula.spec.roles import assign_roles
 from mnarformula.spec.statements import Statements, read_statements
 from mnarformula.spec.survey import with_survey
 from mnarformula.spec.types import BY_WAVE, Spec

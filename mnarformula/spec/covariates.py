@@ -10,7 +10,7 @@ from mnarformula.spec.absorbing import absorbing_code
 from mnarformula.spec.automatic import AutomaticModels
 from mnarformula.spec.candidates import nonlinear_variables
 from mnarformula.spec.drafts import Draft, ModelFrame
-from mnarformula.spec.roles import Roles
+from mnarformula.spec.resolved import Roles
 from mnarformula.spec.statements import Imputation, Statements
 
 # The fewest observed values from which a first-wave or a transition model is made.

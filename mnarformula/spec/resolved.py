@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +18,46 @@ from mnarformula.spec.types import (
     SubModel,
 )
 
-if TYPE_CHECKING:
-    from mnarformula.spec.roles import Roles
+
+@dataclass(frozen=True)
+class Roles:
+    """What each variable other than the response is to the joint model.
+
+    Attributes
+    ----------
+    covariates : tuple of str
+        Those of the model of interest, what their `impute` formulas read, and the wave.
+    outside : tuple of str
+        The others that come before the response. None enters the automatic model of one of `covariates`.
+    auxiliaries : tuple of str
+        Those that come after the response.
+    unasked : tuple of str
+        Those of `auxiliaries` that `auxiliary` does not list.
+    exclusions : tuple of str
+        Those of `outside` that a missingness formula with deltas reads.
+    unmodelled : tuple of str
+        Those of `outside` that would be auxiliaries unasked, if they could be regressed on the response.
+    unrelated : tuple of str
+        All that are assumed unrelated to the response given its covariates: those that come before it but are
+        not in the model of interest, and auxiliaries whose formulas leave it out.
+    """
+
+    covariates: tuple[str, ...] = ()
+    outside: tuple[str, ...] = ()
+    auxiliaries: tuple[str, ...] = ()
+    unasked: tuple[str, ...] = ()
+    exclusions: tuple[str, ...] = ()
+    unmodelled: tuple[str, ...] = ()
+    unrelated: tuple[str, ...] = ()
+
+    @property
+    def before_response(self) -> tuple[str, ...]:
+        """The variables that get a covariate model if they have gaps."""
+        return (*self.covariates, *self.outside)
+
+    def may_predict(self, name: str) -> tuple[str, ...]:
+        """List what the automatic model of a variable before the response may read, order permitting."""
+        return self.before_response if name in self.outside else self.covariates
 
 
 @dataclass(frozen=True)

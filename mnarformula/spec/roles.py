@@ -1,7 +1,6 @@
 """Decide which variables come before the response in the joint model, and which come after it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from mnarformula.formula.terms import GroupTerm
 from mnarformula.spec.columns import dependencies
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.missingness import is_delta
+from mnarformula.spec.resolved import Roles
 from mnarformula.spec.statements import Statements
 from mnarformula.wording import listing
 
@@ -20,47 +20,6 @@ from mnarformula.wording import listing
 _MOST_LEVELS = 50
 # So many rows do not follow an exact rule by chance.
 _WITNESSES = 10
-
-
-@dataclass(frozen=True)
-class Roles:
-    """What each variable other than the response is to the joint model.
-
-    Attributes
-    ----------
-    covariates : tuple of str
-        Those of the model of interest, what their `impute` formulas read, and the wave.
-    outside : tuple of str
-        The others that come before the response. None enters the automatic model of one of `covariates`.
-    auxiliaries : tuple of str
-        Those that come after the response.
-    unasked : tuple of str
-        Those of `auxiliaries` that `auxiliary` does not list.
-    exclusions : tuple of str
-        Those of `outside` that a missingness formula with deltas reads.
-    unmodelled : tuple of str
-        Those of `outside` that would be auxiliaries unasked, if they could be regressed on the response.
-    unrelated : tuple of str
-        All that are assumed unrelated to the response given its covariates: those that come before it but are
-        not in the model of interest, and auxiliaries whose formulas leave it out.
-    """
-
-    covariates: tuple[str, ...] = ()
-    outside: tuple[str, ...] = ()
-    auxiliaries: tuple[str, ...] = ()
-    unasked: tuple[str, ...] = ()
-    exclusions: tuple[str, ...] = ()
-    unmodelled: tuple[str, ...] = ()
-    unrelated: tuple[str, ...] = ()
-
-    @property
-    def before_response(self) -> tuple[str, ...]:
-        """The variables that get a covariate model if they have gaps."""
-        return (*self.covariates, *self.outside)
-
-    def may_predict(self, name: str) -> tuple[str, ...]:
-        """List what the automatic model of a variable before the response may read, order permitting."""
-        return self.before_response if name in self.outside else self.covariates
 
 
 def assign_roles(

@@ -238,6 +238,22 @@ class Residuals:
         """Count the steps between waves, as ``ar1`` does."""
         return np.abs(later - earlier if self.places is None else self.places[later] - self.places[earlier])
 
+    def correlation_terms(
+        self, arm: np.ndarray | int, one: np.ndarray, other: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give the correlation of two different rows at waves `one` and `other`: a parameter's place, and its power."""
+        later, earlier = np.maximum(one, other), np.minimum(one, other)
+        if not self.by_wave:
+            powers = (
+                np.maximum(self.distance(earlier, later), 1) if self.kind == "ar1" else np.ones_like(later)
+            )
+            return np.full(later.shape, self.rho), powers
+        by_arm = np.stack([covariance.correlation for covariance in self.covariances])
+        if not by_arm.size:  # With one wave there is no pair, and any place will do.
+            return np.zeros_like(later), np.zeros_like(later)
+        pair = np.where(later > earlier, later * (later - 1) // 2 + earlier, 0)
+        return by_arm[arm, pair], np.ones_like(later)
+
 
 @dataclass(frozen=True, eq=False)
 class SubModel:

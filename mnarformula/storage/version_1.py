@@ -24,8 +24,7 @@ from mnarformula.spec.definition import CovariateModel, GivenPrior
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.interest import draft_interest
 from mnarformula.spec.plain_models import plain_shape
-from mnarformula.spec.resolved import Priors, Reading, Resolved
-from mnarformula.spec.roles import Roles
+from mnarformula.spec.resolved import Priors, Reading, Resolved, Roles
 from mnarformula.spec.statements import Statements, read_statements
 from mnarformula.spec.types import Distribution
 from mnarformula.storage.models import definition_from

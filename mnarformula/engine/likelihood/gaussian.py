@@ -84,13 +84,16 @@ def log_standard_normal(effects: Sequence[Values]) -> Values:
 
 
 def auxiliaries(
-    submodel: SubModel, parameters: Values, rows: np.ndarray, wave: np.ndarray
+    submodel: SubModel, parameters: Values, rows: np.ndarray, wave: np.ndarray | None
 ) -> dict[str, Values]:
-    """Give the family's other parameters: single values, or one for each of `rows`."""
+    """Give the family's other parameters: single values, or one for each of `rows`.
+
+    Without the panel's `wave`, a sigma that differs by wave is left out.
+    """
     aux = {name: parameters[places[0]] for name, places in submodel.auxiliary.items()}
     if "threshold" in aux:
         aux["threshold"] = [parameters[place] for place in submodel.auxiliary["threshold"]]
-    if submodel.residuals and submodel.residuals.by_wave:
+    if wave is not None and submodel.residuals and submodel.residuals.by_wave:
         aux["sigma"] = take(
             parameters, submodel.residuals.sd[submodel.residuals.arm_of_row[rows], wave[rows]]
         )
@@ -139,9 +142,13 @@ def whitening(
     seen = np.zeros((people.max() + 1, size + 1), dtype=int)
     seen[people, wave], seen[people, size] = 1, residuals.arm_of_person[person]
     patterns, pattern = np.unique(seen, axis=0, return_inverse=True)
-    pairs = iter(np.stack([each.correlation for each in residuals.covariances])[patterns[:, size]].T)
+    waves = np.arange(size)
+    places, _ = residuals.correlation_terms(patterns[:, size, None, None], waves[:, None], waves)
     masked = [
-        [*(take(parameters, next(pairs)) * (1.0 * patterns[:, i] * patterns[:, j]) for j in range(i)), 1.0]
+        [
+            *(take(parameters, places[:, i, j]) * (1.0 * patterns[:, i] * patterns[:, j]) for j in range(i)),
+            1.0,
+        ]
         for i in range(size)
     ]
     lower, parts = cholesky(masked), []
