@@ -219,7 +219,7 @@ def _check_differentiable(family: RegisteredFamily) -> None:
     eta, aux = [inputs[2:4]], {name: inputs[place] for place, name in enumerate(family.auxiliary, 4)}
     try:
         family.logp(inputs[:2], eta, aux)
-        family.anchor(eta, aux)
+        family.location_and_scale(eta, aux)
     except (TypeError, AttributeError, ValueError, IndexError) as error:
         raise MnarError(
             f"The {family.name} family's `logp` or `sd` cannot be differentiated: {error}. {DIFFERENTIABLE}"

@@ -23,7 +23,7 @@ from mnarformula.results.alternatives import Alternative, find_alternatives
 from mnarformula.results.group_effects import effect_draws
 from mnarformula.results.idata import inference_data, with_unknowns
 from mnarformula.results.impute import completed_data, imputation_table, imputed_against_observed
-from mnarformula.results.latent_draws import draw_count, joined, spread, thinned
+from mnarformula.results.latent_draws import draw_count, joined, spaced_draws, thinned
 from mnarformula.results.marginal_means import marginal_means
 from mnarformula.results.pattern_mixture import completed_states, with_shifts_of
 from mnarformula.results.pooling import Analysed
@@ -253,7 +253,7 @@ class Fit[M: ModelLike](FitViews):
         Observed cells, the index and dtypes are unchanged, except that integers widen when they must.
         Rows added for absent waves come last, with new index labels.
         """
-        draws = spread(self.posterior, draw_count(self.model.spec, m, "m"))
+        draws = spaced_draws(self.posterior, draw_count(self.model.spec, m, "m"))
         return list(completed_data(self.model.built, self.posterior, draws))
 
     def predict(self, data: Any = None, kind: str | None = None, group_effects: bool = True) -> pd.DataFrame:
@@ -423,5 +423,5 @@ class Fit[M: ModelLike](FitViews):
 
         With `people`, which are positions in ``model.spec.panel.people``, only theirs are sure to be drawn.
         """
-        draws = spread(self.posterior, whole_number(n, "n"))
+        draws = spaced_draws(self.posterior, whole_number(n, "n"))
         return joined(completed_states(self.model.built, self.posterior, draws, "state", people))

@@ -85,7 +85,7 @@ def _custom(family: Family, eta: list[Any], aux: dict[str, Any], limits: tuple[f
         return np.clip(line.inverse(family.draw(rng, *split(whole))), *limits)
 
     def support_point(variable: Any, size: Any, *arguments: Any) -> Any:
-        centre = applied(lambda *each: line.inverse(family.anchor(*split(each))[0]), *arguments)
+        centre = applied(lambda *each: line.inverse(family.location_and_scale(*split(each))[0]), *arguments)
         return pt.broadcast_to(centre if family.continuous else pt.floor(centre), variable.shape)
 
     keywords = {

@@ -16,7 +16,7 @@ from mnarformula.backends.residuals import Conditionals
 from mnarformula.backends.symbolic import applied
 from mnarformula.engine.autodiff.arrays import dot
 from mnarformula.engine.likelihood.factors import Factors
-from mnarformula.engine.likelihood.gaussian import auxiliaries
+from mnarformula.engine.likelihood.gaussian import family_parameters
 from mnarformula.formula.refs import Ref
 from mnarformula.formula.terms import Term, level_label
 from mnarformula.spec.types import Predictor, SubModel
@@ -134,7 +134,7 @@ class _Builder:
     def _auxiliaries(self, submodel: SubModel, rows: np.ndarray, stem: str) -> dict[str, Any]:
         """Give the family's other parameters: each a number, a vector by row, or a list of numbers."""
         parameters = self.export.parameters
-        places = auxiliaries(submodel, np.arange(len(parameters)), rows, self.panel.wave)
+        places = family_parameters(submodel, np.arange(len(parameters)), rows, self.panel.wave)
         aux: dict[str, Any] = {}
         for name, place in places.items():
             if isinstance(place, list):

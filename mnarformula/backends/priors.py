@@ -19,7 +19,7 @@ from mnarformula.engine.likelihood.coordinates import (
     normal_root,
     ordered_sets,
 )
-from mnarformula.engine.likelihood.covariance_priors import Block, covariance_blocks
+from mnarformula.engine.likelihood.covariance_priors import CovarianceBlock, covariance_blocks
 from mnarformula.engine.likelihood.prior_densities import UNTRANSFORMED, support
 from mnarformula.spec.types import Distribution, Spec
 
@@ -136,7 +136,7 @@ class _Priors:
         joint = pm.MvNormal(self.export.name(f"elicited_{number}"), mean, covariance)
         return self._entries(joint, lambda parameters, _: parameters[places], places, joint)
 
-    def _covariance(self, block: Block) -> dict[int, Any]:
+    def _covariance(self, block: CovarianceBlock) -> dict[int, Any]:
         def start(number: int) -> Start:
             return lambda parameters, _: block.variates_at(parameters)[number]
 

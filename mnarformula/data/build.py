@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mnarformula.data import slips
+from mnarformula.data import entry_errors
 from mnarformula.data.codes import warn_of_survey_codes
 from mnarformula.data.columns import Column, Use, read_column, read_like
 from mnarformula.data.covariates import as_variable, complete_covariate, complete_group
@@ -83,7 +83,7 @@ def build_panel(
     uses |= {name: "factor" if name in factors else "guess" for name in (response, *covariates)}
     uses |= dict.fromkeys(scales, "scale")
     own = frame.loc[kept, [*uses, *keys]]
-    slips.refuse_repeated_header(own)
+    entry_errors.refuse_repeated_header(own)
     studies = [study.loc[~empty_rows(study)] for study in external]
     layout = lay_out(own, id, time, waves, entry, at_risk, skip_empty_waves)
     scheduled = len(layout.row)
@@ -230,7 +230,7 @@ def _gather(
         column = read_column(sources[leader], use)
     if column.levels is None:
         warn_of_survey_codes(name, column.values)
-        slips.warn_of_total_row(name, column.values)
+        entry_errors.warn_of_total_row(name, column.values)
     elif use != "label" and all(is_number(level) for level in column.levels):
         warn_of_survey_codes(name, np.array([*column.levels, np.nan], float)[_codes(column.values)])
     values = np.full(len(layout.row), np.nan)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from mnarformula.data import slips
+from mnarformula.data import entry_errors
 from mnarformula.data.codes import missing_markers, refuse_extended_missing, warn_of_missing_markers
 from mnarformula.errors import MnarError
 from mnarformula.inputs import is_number
@@ -51,14 +51,14 @@ def read_column(column: pd.Series, use: Use = "guess") -> Column:
     if use == "guess" and not declared:
         if all(is_number(label) for label in labels):
             return _numbers(column, np.array([*labels, np.nan], float)[codes])
-        slips.refuse_other_objects(name, [label for label in labels if not is_number(label)])
+        entry_errors.refuse_other_objects(name, [label for label in labels if not is_number(label)])
     if use == "scale" and declared:
         codes, labels = _with_unused_levels(codes, labels, column.dtype.categories.tolist())
     levels = tuple(map(tidy, labels))
     if use == "guess":
         refuse_extended_missing(name, levels)
-        slips.refuse_numbers_as_text(name, levels, declared, had_blanks)
-    slips.refuse_respellings(name, labels)
+        entry_errors.refuse_numbers_as_text(name, levels, declared, had_blanks)
+    entry_errors.refuse_respellings(name, labels)
     if use != "label":
         warn_of_missing_markers(name, levels)
     ordered = declared and bool(column.dtype.ordered)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mnarformula.data import slips
+from mnarformula.data import entry_errors
 from mnarformula.data.columns import distinct_values, tidy
 from mnarformula.data.schedule import ONE_WAVE, Schedule, read_schedule
 from mnarformula.errors import MnarError
@@ -158,7 +158,7 @@ def _people(frame: pd.DataFrame, id: str | None) -> tuple[np.ndarray, np.ndarray
             f"data[{id!r}].ffill() if it is written only on each person's first row), or drop those rows."
         )
     if not pd.api.types.is_numeric_dtype(frame[id].dtype):
-        slips.refuse_same_keys(id, labels, [str(label).strip() for label in labels])
+        entry_errors.refuse_same_keys(id, labels, [str(label).strip() for label in labels])
     if not pd.api.types.is_integer_dtype(frame[id].dtype):
         labels = [tidy(label) for label in labels]
     return pd.Index(labels, tupleize_cols=False).to_numpy(), person

@@ -112,7 +112,7 @@ def fixed_values(spec: Spec) -> list[str]:
     return [f"{each.label} = {each.prior:g}" for each in spec.parameters if each.fixed]
 
 
-def within_sight(null: float | None, lower: Any, upper: Any) -> float | None:
+def null_if_near(null: float | None, lower: Any, upper: Any) -> float | None:
     """Keep `null` only if showing it would leave the intervals a fair part of the axis."""
     ends = np.r_[lower, upper]
     ends = ends[np.isfinite(ends)]

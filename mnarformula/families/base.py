@@ -125,11 +125,11 @@ class Family:
         """Give the arguments of `pymc_name`; a list has one entry a level. Traceable."""
         return {"mu": self.link.inverse(eta[0]), **aux}
 
-    def anchor(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
+    def location_and_scale(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
         """Give the rough location and scale of ``w``, unless it is a level. Traceable."""
         raise NotImplementedError
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
         """Give the centre and precision of a normal curve in eta that is roughly each value's likelihood."""
         raise NotImplementedError
 

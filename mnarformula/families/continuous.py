@@ -9,7 +9,7 @@ from mnarformula.errors import MnarError
 from mnarformula.families.base import LOG_ROOT_TAU, Aux, Default, Eta, Family, observed_sd, shape_default
 from mnarformula.families.links import capped_exp
 from mnarformula.formula.refs import Values
-from mnarformula.formula.steps import LARGEST_EXPONENT
+from mnarformula.formula.transforms import LARGEST_EXPONENT
 
 _NO_MEAN = 130.0  # a log mean that the inverse link reaches only where its predictor is 0 or less
 
@@ -41,10 +41,10 @@ class _Gaussian(Family):
     def logp(self, w: Values, eta: Eta, aux: Aux) -> Values:
         return -0.5 * np.square(self._standardised(w, eta, aux)) - (np.log(aux["sigma"]) + LOG_ROOT_TAU)
 
-    def anchor(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
+    def location_and_scale(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
         return self.link.inverse(eta[0]), aux["sigma"]
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
         mean = w if self.link.name == "identity" else np.maximum(w, 0.1 * observed_sd(w))
         return self._linearised(mean, np.square(aux["sigma"]))
 
@@ -93,8 +93,8 @@ class _StudentT(_Gaussian):
         kernel = np.log1p(np.square((w - self.link.inverse(eta[0])) * (1 / scale)))
         return (constant - np.log(scale)) - half * kernel
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
-        centre, precision = super().working(w, aux)
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+        centre, precision = super().working_response(w, aux)
         return centre, precision * ((aux["nu"] + 1) / (aux["nu"] + 3))
 
     def auxiliary_defaults(self, w: np.ndarray) -> dict[str, Default]:
@@ -129,16 +129,16 @@ class _SkewNormal(_Gaussian):
         constant = (float(np.log(2)) - LOG_ROOT_TAU) - np.log(aux["sigma"])
         return special.log_ndtr(aux["alpha"] * z) - 0.5 * np.square(z) + constant
 
-    def anchor(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
+    def location_and_scale(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
         offset = float(np.sqrt(2 / np.pi)) * self._lean(aux)
         return eta[0] + aux["sigma"] * offset, aux["sigma"] * np.sqrt(1 - np.square(offset))
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
-        offset, scale = self.anchor([0.0], aux)
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+        offset, scale = self.location_and_scale([0.0], aux)
         return w - offset, 1 / np.square(scale)
 
     def mean(self, eta: Eta, aux: Aux) -> np.ndarray:
-        return self.anchor(eta, aux)[0]
+        return self.location_and_scale(eta, aux)[0]
 
     def median(self, eta: Eta, aux: Aux) -> np.ndarray:
         return eta[0] + aux["sigma"] * stats.skewnorm.ppf(0.5, aux["alpha"])
@@ -170,11 +170,11 @@ class _Gamma(Family):
         # A missing value could follow the mean to its ceiling, and so make a negative predictor look likely.
         return density - 20 * np.maximum(log_mean - _NO_MEAN, 0.0)
 
-    def anchor(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
+    def location_and_scale(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
         spread = 1 / aux["alpha"]
         return self.link.log_mean(eta[0]) - 0.5 * spread, np.sqrt(spread * (1 + 0.5 * spread))
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
         centre, precision = self._linearised(np.exp(w), np.exp(2 * w))
         return centre, precision * aux["alpha"]
 
@@ -222,11 +222,11 @@ class _Beta(Family):
         kernel = a * special.log_expit(w) + b * special.log_expit(-w)
         return kernel - special.gammaln(a) - special.gammaln(b) + special.gammaln(aux["kappa"])
 
-    def anchor(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
+    def location_and_scale(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
         a, b = self._shapes(eta, aux)
         return np.log(a / b) + 0.5 * (1 / b - 1 / a), np.sqrt((1 + 0.5 / a) / a + (1 + 0.5 / b) / b)
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
         y = np.clip(special.expit(w), 1e-3, 1 - 1e-3)
         centre, precision = self._linearised(y, y * (1 - y))
         return centre, precision * (aux["kappa"] + 1)

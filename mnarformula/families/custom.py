@@ -152,13 +152,13 @@ class RegisteredFamily(Family):
             y, log_jacobian = w, 0.0
         return self.custom.logp(y, self._mu(eta), **self._parameters(aux)) + log_jacobian
 
-    def anchor(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
+    def location_and_scale(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
         """Take ``mu`` and the rough SD to the line, by the delta method."""
         mu = self._mu(eta)
         sd = self.custom.sd(mu, **self._parameters(aux))
         return self.line.forward(mu), sd / _response_slope(self.support, mu)
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
         """Linearise about a mean near each value, inside the link's range."""
         mu = self.line.inverse(w)
         if self.support == "count":

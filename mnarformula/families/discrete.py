@@ -30,11 +30,11 @@ class _Poisson(Family):
         log_mean = self.link.log_mean(eta[0])
         return w * log_mean - capped_exp(log_mean) - special.gammaln(w + 1)
 
-    def anchor(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
+    def location_and_scale(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
         mean = self.mean(eta, aux)
         return mean, np.sqrt(self._variance(mean, aux))
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
         return self._linearised(w + 0.5, self._variance(w + 0.5, aux))
 
     def draw(self, rng: np.random.Generator, eta: Eta, aux: Aux) -> np.ndarray:
@@ -96,11 +96,11 @@ class _Binomial(Family):
         kernel = w * self.link.log_chance(eta[0]) + possible * self.link.log_complement(eta[0])
         return ways + kernel + 1e30 * (failures - possible)
 
-    def anchor(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
+    def location_and_scale(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
         chance = self._chance(eta)
         return aux["trials"] * chance, np.sqrt(aux["trials"] * chance * (1 - chance))
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
         share = (w + 0.5) / (aux["trials"] + 1)
         centre, precision = self._linearised(share, share * (1 - share))
         return centre, precision * aux["trials"]
@@ -150,7 +150,7 @@ class _Bernoulli(_Levels):
     def logp(self, w: Values, eta: Eta, aux: Aux) -> Values:
         return self.link.log_outcome(w, eta[0])
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
         return self._linearised_event(w)
 
     def draw(self, rng: np.random.Generator, eta: Eta, aux: Aux) -> np.ndarray:
@@ -191,7 +191,7 @@ class _Cumulative(_Levels):
         upper = self._pick(w, [*aux["threshold"], _BEYOND])
         return self.link.log_between(keep_missing(lower, w) - eta[0], upper - eta[0])
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
         cuts = list(aux["threshold"])
         spread = 1.8 if self.link.name == "logit" else 1.1
         edges = zip([cuts[0] - 2 * spread, *cuts], [*cuts, cuts[-1] + 2 * spread], strict=True)
@@ -222,7 +222,7 @@ class _Categorical(_Levels):
         chosen = reduce(np.add, [((w == code) * 1.0) * each for code, each in enumerate(eta, 1)])
         return keep_missing(chosen, w) - reduce(np.logaddexp, eta, 0.0)
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
         """Treat the level ``aux["level"]`` (by default 1) against all the others."""
         return self._linearised_event(keep_missing((w == aux.get("level", 1)) * 1.0, w))
 

@@ -66,11 +66,11 @@ class CensoredGaussian(Family):
         censored = np.square(side)
         return censored * special.log_ndtr(side * z) + (1 - censored) * density
 
-    def anchor(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
+    def location_and_scale(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
         """Give the median and the scale."""
         return eta[0], aux["sigma"]
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
         """Take a censored value to lie one scale beyond its limit, and to be half as informative."""
         side = self._side(w)
         centre = w - side * aux["sigma"] if self.kinks else w
@@ -141,7 +141,7 @@ class TwoPart(SinhArcsinh):
         heap = (1 - self.in_heap(w)) * np.where(depth > 0, half_normal, _IMPOSSIBLE)
         return np.logaddexp(heap + eta[1], super().logp(w, eta, aux)) + special.log_expit(-eta[1])
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
         """Let the heap inform only its own predictor."""
         heap = self.in_heap(w)
         if aux.get("level") == 2:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from mnarformula.formula.refs import Values
-from mnarformula.formula.steps import LARGEST_EXPONENT
+from mnarformula.formula.transforms import LARGEST_EXPONENT
 
 _TINY = 1e-60
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mnarformula.families.base import Aux, Default, Eta, Family
 from mnarformula.formula.refs import Values
-from mnarformula.formula.steps import capped
+from mnarformula.formula.transforms import capped
 
 
 def _sinh(x: Values) -> Values:
@@ -58,23 +58,23 @@ class SinhArcsinh(Family):
         """The base family's support."""
         return self.base.support
 
-    def anchor(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
+    def location_and_scale(self, eta: Eta, aux: Aux) -> tuple[Values, Values]:
         """Give the median of ``w``, and the SD of the normal distribution with the same density there."""
-        return self.base.anchor(eta, aux)
+        return self.base.location_and_scale(eta, aux)
 
-    def working(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
+    def working_response(self, w: np.ndarray, aux: Aux) -> tuple[Values, Values]:
         """Use the base family's approximation."""
-        return self.base.working(w, aux)
+        return self.base.working_response(w, aux)
 
     def logp(self, w: Values, eta: Eta, aux: Aux) -> Values:
         """Give the log density of `w`."""
-        location, scale = self.anchor(eta, aux)
+        location, scale = self.location_and_scale(eta, aux)
         normal, log_slope = to_normal((w - location) * (1 / scale), aux["skew"], aux["tails"])
         return log_slope - 0.5 * np.square(normal) - (np.log(scale) + 0.5 * float(np.log(2 * np.pi)))
 
     def draw(self, rng: np.random.Generator, eta: Eta, aux: Aux) -> np.ndarray:
         """Draw one ``w`` for each element of eta."""
-        location, scale = self.anchor(eta, aux)
+        location, scale = self.location_and_scale(eta, aux)
         return location + scale * from_normal(
             rng.standard_normal(np.shape(eta[0])), aux["skew"], aux["tails"]
         )

@@ -30,7 +30,7 @@ from mnarformula.formula.parser.parse import LOOKING_BACK
 from mnarformula.formula.parser.tokens import Source
 from mnarformula.formula.parser.tree import COMPARISONS, Call, Chain, Literal, Name, Node, Prefix
 from mnarformula.formula.refs import Lookup, Ref, Values
-from mnarformula.formula.steps import Affine
+from mnarformula.formula.transforms import Affine
 from mnarformula.wording import suggestion
 
 type Constants = Mapping[str, tuple[float, ...]]

@@ -14,7 +14,7 @@ from mnarformula.errors import MnarError
 from mnarformula.formula.expressions import Apply, Expression, Misuse, keep_missing
 from mnarformula.formula.functions import FUNCTIONS, Context, Function
 from mnarformula.formula.refs import Values
-from mnarformula.formula.steps import Monotone
+from mnarformula.formula.transforms import Monotone
 
 DIFFERENTIABLE = (
     "Use arithmetic, comparisons, np.where and the functions that the manual lists under Extending, "

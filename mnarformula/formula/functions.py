@@ -27,7 +27,7 @@ from mnarformula.formula.bases import (
 )
 from mnarformula.formula.expressions import Apply, Columns, Expression, Factor, Meaning, Misuse, Read
 from mnarformula.formula.refs import Ref, Values
-from mnarformula.formula.steps import LARGEST_EXPONENT, Affine, Monotone, capped, positive
+from mnarformula.formula.transforms import LARGEST_EXPONENT, Affine, Monotone, capped, positive
 from mnarformula.limits import MAX_DEGREE, MAX_DESIGN_COLUMNS, MAX_KNOTS, MAX_LAG
 from mnarformula.wording import listing, suggestion
 

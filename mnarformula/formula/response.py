@@ -14,7 +14,7 @@ from mnarformula.formula.expressions import Apply, Constant, Expression, Fold, M
 from mnarformula.formula.parser.parse import BINOMIAL_SIDES, Formula
 from mnarformula.formula.parser.tree import Call, Chain, Name
 from mnarformula.formula.refs import Lookup, Ref, Values
-from mnarformula.formula.steps import Affine, Monotone, Power, Range, Step
+from mnarformula.formula.transforms import Affine, Monotone, Power, Range, Step
 from mnarformula.wording import first_rows
 
 _NOT_INVERTIBLE = (

@@ -10,7 +10,7 @@ from mnarformula.engine.likelihood.factors import Factors
 from mnarformula.families.base import Family
 from mnarformula.families.lookup import get_family
 from mnarformula.families.sinh_arcsinh import SinhArcsinh, from_normal, to_normal
-from mnarformula.formula.steps import Affine, Monotone
+from mnarformula.formula.transforms import Affine, Monotone
 from mnarformula.spec.types import Distribution, Parameter, Spec, SubModel
 
 # Values at which a family's own shape parameters do nothing, so that the alternative's take their place.

@@ -20,7 +20,7 @@ from mnarformula.families.sinh_arcsinh import from_normal
 from mnarformula.results.alternative_models import AlternativeModel, alternative_models, models_of
 from mnarformula.results.delta_priors import prior_intervals
 from mnarformula.results.evaluate import Rows, coefficient_terms, own_rows
-from mnarformula.results.latent_draws import people_with_gaps, spread, states
+from mnarformula.results.latent_draws import people_with_gaps, spaced_draws, states
 from mnarformula.results.precision import estimate_style
 from mnarformula.spec.types import Spec
 
@@ -181,7 +181,7 @@ def _aic(model: AlternativeModel, posterior: Posterior, design_effect: float) ->
 
     A weighted likelihood overstates the evidence by about the `design_effect`.
     """
-    draws = spread(posterior, 4 * _DRAWS if len(posterior.flat) > 1 else _DRAWS)
+    draws = spaced_draws(posterior, 4 * _DRAWS if len(posterior.flat) > 1 else _DRAWS)
     if len(posterior.modes) > 1:
         # The mean of several modes would lie in the valley between them.
         spreads = posterior.flat.std(axis=0)
@@ -260,7 +260,7 @@ def _moved(
 def _completed_averages(spec: Spec, posterior: Posterior, variable: str, statistic: str) -> np.ndarray:
     """Give the mean or median of a variable's observed and imputed values, in each of some draws."""
     rows = np.concatenate([own_rows(spec, each) for each in models_of(spec, variable)])
-    drawn = states(spec, posterior, spread(posterior, _DRAWS), "alternative", people_with_gaps(spec))
+    drawn = states(spec, posterior, spaced_draws(posterior, _DRAWS), "alternative", people_with_gaps(spec))
     values = np.vstack([Rows(spec, state, rows).response(models_of(spec, variable)[0]) for state in drawn])
     if statistic == "mean":
         return np.average(values, axis=1, weights=spec.weights(rows))

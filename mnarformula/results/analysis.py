@@ -12,7 +12,7 @@ import pandas as pd
 from mnarformula.data.columns import read_column
 from mnarformula.data.covariates import as_variable
 from mnarformula.data.restore import panel_frame
-from mnarformula.engine.conditional.cache import kept_for
+from mnarformula.engine.conditional.cache import cache_for
 from mnarformula.engine.likelihood.unknowns import State
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
@@ -26,7 +26,15 @@ from mnarformula.results.design_based import within_variance_factor
 from mnarformula.results.estimands import Analysis, Contrast, Mean, default_name, statistic_name
 from mnarformula.results.evaluate import Rows, has_gaps
 from mnarformula.results.impute import completed_data
-from mnarformula.results.latent_draws import KEPT, bare, chunks, draw_count, people_with_gaps, sliced, spread
+from mnarformula.results.latent_draws import (
+    KEPT,
+    chunks,
+    draw_count,
+    parameters_only,
+    people_with_gaps,
+    sliced,
+    spaced_draws,
+)
 from mnarformula.results.pattern_mixture import completed_states
 from mnarformula.results.pooling import Analysed
 from mnarformula.results.population import Outcome, outcome_of, population_of, require_imputed
@@ -258,9 +266,9 @@ def analysed(built: Built, posterior: Posterior, name: str, analysis: Analysis) 
     if analysis.imputations is not None:
         count = draw_count(spec, analysis.imputations, "imputations")
     people = people_with_gaps(spec)
-    draws = spread(posterior, count if people.size else 2)
+    draws = spaced_draws(posterior, count if people.size else 2)
     # The cells of a pattern mixture's grid share their spec, and so the plan.
-    kept, key = kept_for(spec, posterior), (repr(analysis), built.pattern_mixture is None)
+    kept, key = cache_for(spec, posterior), (repr(analysis), built.pattern_mixture is None)
     if key not in kept:
         kept[key] = plan_of(built, analysis)
     plan, function, deviations = kept[key], analysis.formula, np.zeros(0)
@@ -294,7 +302,7 @@ def check_analysis(built: Built, analysis: Analysis) -> None:
     if analysis.imputations is not None:
         draw_count(built.spec, analysis.imputations, "imputations")
     if plan is not None:
-        y = plan.outcome(Rows(plan.spec, bare(np.zeros((1, 0))), plan.rows))
+        y = plan.outcome(Rows(plan.spec, parameters_only(np.zeros((1, 0))), plan.rows))
         _check_outcome(y[~np.isnan(y)], plan.family)
     if plan is not None and isinstance(analysis.formula, Contrast):
         refs = {
@@ -303,7 +311,7 @@ def check_analysis(built: Built, analysis: Analysis) -> None:
         rows = plan.rows[
             ~has_gaps(plan.spec, refs | (plan.condition.refs if plan.condition else set()), plan.rows)
         ]
-        found = replace(plan, rows=rows).results(bare(np.zeros((1, 0)))) if rows.size else iter(())
+        found = replace(plan, rows=rows).results(parameters_only(np.zeros((1, 0)))) if rows.size else iter(())
         if not any(np.isfinite(each[0, 0]) and each[0, 1] > 0 for each in found):
             raise MnarError(f"The observed rows do not determine {default_name(analysis)!r}.")
 

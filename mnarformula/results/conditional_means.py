@@ -11,7 +11,7 @@ from mnarformula.data.columns import tidy
 from mnarformula.engine.summary import INTERVAL
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Values
-from mnarformula.formula.steps import Affine, Monotone, Power
+from mnarformula.formula.transforms import Affine, Monotone, Power
 from mnarformula.inputs import is_finite, is_number
 from mnarformula.results.evaluate import Rows
 from mnarformula.spec.types import GroupEffects, Predictor, Spec, SubModel
@@ -174,7 +174,7 @@ def _over_errors(
         raise MnarError(
             f"The mean of a transformed count is not available. Model {submodel.response!r} itself."
         )
-    centre, scale = family.anchor(eta, aux)
+    centre, scale = family.location_and_scale(eta, aux)
     if family.normal:
         nodes, weights = special.roots_hermitenorm(12)
         return (

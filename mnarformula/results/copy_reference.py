@@ -45,7 +45,7 @@ def effect_change(
     else:
         # A stand-in needs some value on the rows that it does not use.
         line = np.nan_to_num(submodel.to_line(view.response(submodel)))
-        weight = np.broadcast_to(np.sqrt(family.working(line, aux)[1]), view.shape)
+        weight = np.broadcast_to(np.sqrt(family.working_response(line, aux)[1]), view.shape)
     for pattern in patterns:
         if not pattern.known.size:
             continue

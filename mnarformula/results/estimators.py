@@ -9,7 +9,7 @@ import numpy as np
 from mnarformula.errors import MnarError
 from mnarformula.formula.expressions import Apply, Read
 from mnarformula.formula.refs import Ref
-from mnarformula.formula.steps import Monotone
+from mnarformula.formula.transforms import Monotone
 from mnarformula.results.bootstrap import (
     Units,
     lognormal_spread,
@@ -29,8 +29,8 @@ from mnarformula.results.conditional_means import (
 )
 from mnarformula.results.design_based import NUDGE, without_imputation_noise
 from mnarformula.results.estimands import AVERAGE_MEDIAN, Contrast, Estimand, quantile_of, statistic_name
-from mnarformula.results.evaluate import Rows, has_gaps, inputs, reading
-from mnarformula.results.latent_draws import bare
+from mnarformula.results.evaluate import Rows, has_gaps, inputs, terms_with
+from mnarformula.results.latent_draws import parameters_only
 from mnarformula.results.pattern_mixture import has_location
 from mnarformula.results.population import Outcome, Population, outcome_of, population_of
 from mnarformula.results.standardisation import Average, Draws
@@ -114,14 +114,14 @@ def _least_log_spread(
     if average.quantile is not None or not of_response or not is_exponential(submodel):
         return 0.0
     counted = submodel.predictors[0].groups if average.source == "completed" else average.drawn_groups
-    view = Rows(spec, bare(np.mean(parameters, axis=0)[None]), rows, average.population.settings)
+    view = Rows(spec, parameters_only(np.mean(parameters, axis=0)[None]), rows, average.population.settings)
     spreads = []
     for group in counted:
         # The posterior mean of an SD from few groups lies far above its median.
         typical = view.state.parameters.copy()
         for block in group.blocks:
             typical[:, block.sd] = np.median(parameters[:, block.sd], axis=0)
-        loadings = replace(view, state=bare(typical)).loadings(group)
+        loadings = replace(view, state=parameters_only(typical)).loadings(group)
         variance = np.nan_to_num(np.square(loadings)).sum(axis=0).mean() * log_rate(submodel) ** 2
         spreads += [
             lognormal_spread(units, rows, variance) for units in sampled if units.name == group.factor
@@ -197,7 +197,7 @@ def estimator_of(built: Built, quantity: Estimand) -> Estimator:
 
     predictor = part = submodel.predictors[place]
     if isinstance(quantity, Contrast) and quantity.column in populations[0].settings:
-        part = reading(predictor, quantity.column)  # on the same rows, the other terms cancel
+        part = terms_with(predictor, quantity.column)  # on the same rows, the other terms cancel
     if link:
         _require_read(built, populations[0].arm)
         return Estimator(using(source="predictor", predictor=part, refitted=True), combine, means_of)
@@ -259,7 +259,9 @@ def _check_settings(average: Average) -> None:
     spec, population = average.spec, average.population
     if not population.settings:
         return
-    view = Rows(spec, bare(np.zeros((1, len(spec.parameters)))), population.rows, population.settings)
+    view = Rows(
+        spec, parameters_only(np.zeros((1, len(spec.parameters)))), population.rows, population.settings
+    )
     for predictor in spec.interest.all_predictors:
         predictor.aliases.check(view.read)
         for term in predictor.all_terms:
@@ -279,7 +281,7 @@ def _require_read(built: Built, arm: Any) -> None:
 def _moves_all_alike(built: Built, column: str, side: Average, other: Average) -> bool:
     """Whether a contrast moves every row's predictor by the same amount, and changes nothing else."""
     submodel = built.spec.interest
-    in_spread = any(reading(each, column).groups for each in submodel.predictors) or (
+    in_spread = any(terms_with(each, column).groups for each in submodel.predictors) or (
         submodel.log_sigma is not None and any(ref.name == column for ref in submodel.log_sigma.refs)
     )
     in_spread |= submodel.residuals is not None and submodel.residuals.by == column

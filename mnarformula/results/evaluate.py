@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mnarformula.engine.likelihood.gaussian import auxiliaries, effect_factor
+from mnarformula.engine.likelihood.gaussian import effect_factor, family_parameters
 from mnarformula.engine.likelihood.unknowns import State
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref, Values
-from mnarformula.formula.steps import capped
 from mnarformula.formula.terms import Term
+from mnarformula.formula.transforms import capped
 from mnarformula.spec.types import Covariance, GroupEffects, Predictor, Spec, SubModel
 
 # Keeps a Cholesky factor defined when a correlation is 1 to rounding error.
@@ -107,7 +107,7 @@ class Rows:
     def aux(self, submodel: SubModel, *, effects: bool = True) -> dict[str, Values]:
         """Give the family's other parameters; `effects` says whether sigma's group effects count."""
         parameters = self.state.parameters
-        aux = auxiliaries(submodel, parameters.T[:, :, None], self.rows, None)
+        aux = family_parameters(submodel, parameters.T[:, :, None], self.rows, None)
         if submodel.log_sigma is not None:
             aux["sigma"] = np.exp(capped((self.predictor if effects else self.common)(submodel.log_sigma)))
         elif submodel.residuals is not None and submodel.residuals.by_wave:
@@ -167,7 +167,7 @@ def group_factor(group: GroupEffects, parameters: np.ndarray) -> np.ndarray:
     return factor
 
 
-def reading(predictor: Predictor, name: str) -> Predictor:
+def terms_with(predictor: Predictor, name: str) -> Predictor:
     """Keep the part of a predictor that reads a variable; the rest cancels when that alone is changed."""
 
     def reads(term: Term) -> bool:

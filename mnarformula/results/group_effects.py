@@ -5,7 +5,7 @@ import numpy as np
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
 from mnarformula.limits import MAX_DRAWN_CELLS
-from mnarformula.results.latent_draws import placed, states, thinned
+from mnarformula.results.latent_draws import states, thinned, with_slices
 from mnarformula.spec.types import Spec
 
 
@@ -20,7 +20,7 @@ def effect_draws(spec: Spec, posterior: Posterior, thin: bool) -> tuple[list[str
             f"{MAX_DRAWN_CELLS:,} values. Use summary(group_effects=True), or state(n) for n draws."
         )
     values = np.empty((draws.size, len(labels)))
-    for part, state in placed(
+    for part, state in with_slices(
         states(spec, posterior, draws.ravel(), "effects", submodels=()) if labels else ()
     ):
         values[part] = np.hstack([state.effects[label] for group in groups for label in group.labels])

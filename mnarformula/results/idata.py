@@ -28,7 +28,7 @@ from mnarformula.results.datatree import (
     tree_names,
 )
 from mnarformula.results.impute import draw_gaps
-from mnarformula.results.latent_draws import placed, random_stream, thinned
+from mnarformula.results.latent_draws import random_stream, thinned, with_slices
 from mnarformula.results.loo import own_people
 from mnarformula.results.pattern_mixture import completed_states
 from mnarformula.results.predictive import new_people_predictive
@@ -89,7 +89,7 @@ def with_unknowns(
     draws = thinned(posterior, width)
     effects = {label: np.empty((draws.size, len(group.levels))) for group in groups for label in group.labels}
     values = {gap.name: np.empty((draws.size, len(gap.slots))) for gap in gaps}
-    for part, state in placed(completed_states(built, posterior, draws.ravel(), "idata")):
+    for part, state in with_slices(completed_states(built, posterior, draws.ravel(), "idata")):
         for label in labels:
             effects[label][part] = state.effects[label]
         for gap in gaps:

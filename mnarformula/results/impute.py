@@ -18,7 +18,7 @@ from mnarformula.formula.refs import Ref
 from mnarformula.inputs import name_list
 from mnarformula.results.conditional_means import has_no_mean
 from mnarformula.results.evaluate import own_rows
-from mnarformula.results.latent_draws import people_with_gaps, placed, thinned
+from mnarformula.results.latent_draws import people_with_gaps, thinned, with_slices
 from mnarformula.results.pattern_mixture import completed_states
 from mnarformula.spec.build import Built
 from mnarformula.spec.types import Spec, SubModel
@@ -98,7 +98,7 @@ def draw_gaps(
         draws = thinned(posterior, 0, most)
     kept = {name: np.empty((draws.size, len(slots[name]))) for name in names if len(slots[name])}
     run = completed_states(built, posterior, draws.ravel(), "imputations", people_with_gaps(spec))
-    for part, state in placed(run if kept else ()):
+    for part, state in with_slices(run if kept else ()):
         for name, held in kept.items():
             held[part] = state.values.get(name, spec.panel.variables[name].values)[..., slots[name]]
     return [

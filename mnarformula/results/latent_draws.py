@@ -6,8 +6,8 @@ from zlib import crc32
 
 import numpy as np
 
-from mnarformula.engine.conditional.cache import can_keep
-from mnarformula.engine.conditional.draws import draw_unknowns, kept_unknowns
+from mnarformula.engine.conditional.cache import can_cache
+from mnarformula.engine.conditional.draws import cached_unknowns, draw_unknowns
 from mnarformula.engine.likelihood.unknowns import State, Unknowns
 from mnarformula.engine.posterior import Posterior
 from mnarformula.engine.quadrature.error_check import spaced
@@ -31,7 +31,7 @@ def draw_count(spec: Spec, value: Any, name: str) -> int:
     return whole_number(value, name, most=max(MAX_DRAWN_CELLS // len(spec.panel.person), 20))
 
 
-def spread(posterior: Posterior, count: int) -> np.ndarray:
+def spaced_draws(posterior: Posterior, count: int) -> np.ndarray:
     """Pick `count` flat draw numbers, as far apart as possible, going round again if there are too few."""
     return np.resize(spaced(np.arange(len(posterior.flat)), count), count)
 
@@ -49,7 +49,7 @@ def chunks(count: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def bare(parameters: np.ndarray) -> State:
+def parameters_only(parameters: np.ndarray) -> State:
     """Make a state of parameters alone, in which the data are read as they were observed."""
     return State(parameters=parameters, values={}, effects={})
 
@@ -66,8 +66,8 @@ def states(
     rng = random_stream(posterior.seed, purpose)
     gaps = sum(bool(np.isnan(variable.values).any()) for variable in spec.panel.variables.values())
     unknowns, incomplete, kept = Unknowns(spec), people_with_gaps(spec), None
-    if can_keep(posterior, draws, unknowns.size) and (people is None or np.array_equal(people, incomplete)):
-        kept = kept_unknowns(spec, posterior, incomplete, everyone=people is None)
+    if can_cache(posterior, draws, unknowns.size) and (people is None or np.array_equal(people, incomplete)):
+        kept = cached_unknowns(spec, posterior, incomplete, everyone=people is None)
     for part in chunks(len(draws), len(spec.panel.person) * max(1, gaps // 4)):
         if kept is None:
             state = draw_unknowns(spec, posterior, draws[part], rng, people)
@@ -76,7 +76,7 @@ def states(
         yield finish(spec, state, rng, people, submodels)
 
 
-def placed(run: Iterable[State]) -> Iterator[tuple[slice, State]]:
+def with_slices(run: Iterable[State]) -> Iterator[tuple[slice, State]]:
     """Pair each of consecutive states with its place among all their draws."""
     done = 0
     for state in run:

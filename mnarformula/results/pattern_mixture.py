@@ -12,16 +12,16 @@ from functools import cached_property
 
 import numpy as np
 
-from mnarformula.engine.conditional.cache import kept_for
+from mnarformula.engine.conditional.cache import cache_for
 from mnarformula.engine.likelihood.unknowns import State
 from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Ref
 from mnarformula.results.conditional_means import code_of, is_additive
 from mnarformula.results.copy_reference import effect_change, person_groups
-from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows, reading
+from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows, terms_with
 from mnarformula.results.forward import draw_rows
-from mnarformula.results.latent_draws import bare, chunks, random_stream, sliced, states
+from mnarformula.results.latent_draws import chunks, parameters_only, random_stream, sliced, states
 from mnarformula.results.residuals import Pattern, conditional_factors, group_by_pattern
 from mnarformula.spec.build import Built
 from mnarformula.spec.definition import PatternMixture
@@ -109,7 +109,9 @@ class Departure:
         """Group the `conditioned` people by all that decides their covariance and what is known of them."""
         number = np.argmax(self.strategy[:, None] == np.array(STRATEGIES), axis=1)
         kinds = self.conditioned * (1 + 2 * number + self.after)
-        patterns = group_by_pattern(Rows(self.spec, bare(np.zeros((1, 0))), self.rows), known, kinds)
+        patterns = group_by_pattern(
+            Rows(self.spec, parameters_only(np.zeros((1, 0))), self.rows), known, kinds
+        )
         return [pattern for pattern in patterns if self.conditioned[pattern.rows[0, 0]]]
 
     @cached_property
@@ -146,7 +148,7 @@ class Departure:
         return any(part.groups for part in parts) or bool(gaps.any())
 
     def _arm_parts(self) -> list[Predictor]:
-        return [reading(each, name) for name in self.reference for each in self.spec.interest.predictors]
+        return [terms_with(each, name) for name in self.reference for each in self.spec.interest.predictors]
 
     def _shifts(self, state: State) -> np.ndarray:
         """Give the total shift, as draws by rows; one draw if all are alike."""
@@ -327,7 +329,9 @@ def _moved_responses(view: Rows, offsets: list[np.ndarray], rng: np.random.Gener
     moved = [own + offset for own, offset in zip(eta, offsets, strict=True)]
     line = submodel.to_line(view.response(submodel))
     if (family.support == "real" and family.equivariant) or family.logged:
-        return submodel.to_raw(line + family.anchor(moved, aux)[0] - family.anchor(eta, aux)[0])
+        return submodel.to_raw(
+            line + family.location_and_scale(moved, aux)[0] - family.location_and_scale(eta, aux)[0]
+        )
     # Its rank among further draws is uniform, so the moved draw of that rank has the right distribution.
     rank, ties = np.zeros((2, *view.shape), int)
     for _ in range(_RANKS - 1):
@@ -371,7 +375,7 @@ def departure_of(
         departs |= borrows & people_with(after & (panel.read(Ref(name), rows) != reference[name]))
         copied = rows[departs & borrows & (after | (strategy != "jump"))]
         for predictor in spec.interest.predictors:
-            predictor.aliases.check(Rows(spec, bare(np.zeros((1, 0))), copied, reference).read)
+            predictor.aliases.check(Rows(spec, parameters_only(np.zeros((1, 0))), copied, reference).read)
     other_covariance = np.isin(strategy, NEED_REFERENCE) & (_reference_arm(spec, reference) >= 0)
     conditioned = people_with(~np.isnan(withheld)) | (departs & ((strategy == "copy") | other_covariance))
     unseen = np.isnan(panel.read(Ref(spec.interest.response), rows))
@@ -435,7 +439,7 @@ def completed_states(
         yield from run
     elif has_location(spec.interest) and len(draws) * len(spec.panel.person) <= _MOST_SHARED:
         # The cells of a grid share their spec and their posterior, and differ only in the shifts.
-        kept = kept_for(spec, posterior)
+        kept = cache_for(spec, posterior)
         key = (purpose, draws.tobytes(), None if people is None else people.tobytes())
         if kept.get("unshifted", (None,))[0] != key:
             unshifted = [departure.under_strategies(state, rng) for state in run]

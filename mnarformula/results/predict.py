@@ -30,7 +30,15 @@ from mnarformula.results.conditional_means import (
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows
 from mnarformula.results.forward import draw_effects
 from mnarformula.results.impute import summarise_medians
-from mnarformula.results.latent_draws import bare, chunks, placed, random_stream, sliced, states, thinned
+from mnarformula.results.latent_draws import (
+    chunks,
+    parameters_only,
+    random_stream,
+    sliced,
+    states,
+    thinned,
+    with_slices,
+)
 from mnarformula.spec.build import Built
 from mnarformula.spec.types import GroupEffects, Predictor, Spec, SubModel
 from mnarformula.wording import rows_text
@@ -54,7 +62,7 @@ def predict(
     draws = thinned(posterior, len(rows) * width)
     rng = random_stream(posterior.seed, "predictions")
     values = np.empty((draws.size, len(rows), width))
-    for part, state in placed(_states(fitted, spec, posterior, draws.ravel(), group_effects)):
+    for part, state in with_slices(_states(fitted, spec, posterior, draws.ravel(), group_effects)):
         if group_effects or kind == "response":
             state = replace(state, effects=_with_new_groups(spec, state, group_effects, rng))
         values[part] = np.stack(_predicted(Rows(spec, state, rows), kind, group_effects, rng), axis=-1)
@@ -119,7 +127,7 @@ def _states(
     submodel, size = spec.interest, len(spec.panel.person)
     gaps = has_gaps(spec, inputs(submodel.all_predictors), submodel.rows).any()
     if not (gaps or (group_effects and submodel.groups)):
-        yield from (bare(posterior.flat[draws[part]]) for part in chunks(len(draws), size))
+        yield from (parameters_only(posterior.flat[draws[part]]) for part in chunks(len(draws), size))
     elif spec is fitted:
         yield from states(fitted, posterior, draws, "predicted rows")
     else:

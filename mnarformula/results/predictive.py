@@ -22,7 +22,7 @@ from mnarformula.results.datatree import DRAWS, LabelledTree, dataset, parameter
 from mnarformula.results.forward import blank, draw_effects
 from mnarformula.results.latent_draws import chunks, draw_count, random_stream, states
 from mnarformula.results.simulate import TRUTH, draw_everything, frame_order, redraw
-from mnarformula.results.simulate_missingness import draw_losses
+from mnarformula.results.simulate_missingness import draw_missingness
 from mnarformula.spec.build import Built
 from mnarformula.spec.types import Spec
 
@@ -150,12 +150,12 @@ class _Layout:
     def replicate(self, state: State, rng: np.random.Generator) -> Replicates:
         """Draw the missingness that a finished state leads to."""
         spec, response = self._built.spec, self._built.spec.interest.response
-        losses = draw_losses(spec, self._built.ledger, state, rng)
+        missingness = draw_missingness(spec, self._built.ledger, state, rng)
         slots = spec.panel.variables[response].slot[self.rows]
         truth = state.values[response][:, slots]
-        outcomes = (each[:, self.rows] for each in losses.outcomes.values())
+        outcomes = (each[:, self.rows] for each in missingness.outcomes.values())
         return {
-            self.response: np.where(losses.hidden[response][:, slots], np.nan, truth),
+            self.response: np.where(missingness.hidden[response][:, slots], np.nan, truth),
             self.truth: truth,
             **dict(zip(self._outcomes, outcomes, strict=True)),
         }

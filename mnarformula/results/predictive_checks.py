@@ -16,7 +16,7 @@ from mnarformula.engine.summary import INTERVAL
 from mnarformula.results.evaluate import Rows, own_rows
 from mnarformula.results.forward import draw_rows
 from mnarformula.results.impute import level_names
-from mnarformula.results.latent_draws import random_stream, spread, states
+from mnarformula.results.latent_draws import random_stream, spaced_draws, states
 from mnarformula.spec.build import Built
 from mnarformula.spec.history import MARKED, follows_gap, history_term, without_history
 from mnarformula.spec.types import Spec, SubModel
@@ -30,7 +30,7 @@ def check_fit(spec: Spec, posterior: Posterior, count: int) -> pd.DataFrame:
     """Tabulate posterior predictive checks; see `Fit.check`."""
     rng = random_stream(posterior.seed, "check")
     pairs, copies = defaultdict(list), _copies(spec, rng)
-    for state in states(spec, posterior, spread(posterior, count), "checked data"):
+    for state in states(spec, posterior, spaced_draws(posterior, count), "checked data"):
         for submodel in spec.interest_first:
             view = Rows(spec, state, own_rows(spec, submodel))
             if len(view.rows):
@@ -62,7 +62,7 @@ def unexplained_runs(built: Built, posterior: Posterior) -> tuple[str, ...]:
     for submodel in without_history(spec):
         rows = submodel.rows[follows_gap(spec, submodel, submodel.rows)]
         lost = spec.panel.variables[submodel.response].by_row[rows] != submodel.responding
-        drawn = states(spec, posterior, spread(posterior, _DRAWS_FOR_RUNS), _RUNS)
+        drawn = states(spec, posterior, spaced_draws(posterior, _DRAWS_FOR_RUNS), _RUNS)
         etas = (Rows(spec, state, rows).eta(submodel) for state in drawn)
         expected = (
             1 - np.vstack([np.exp(submodel.family.logp(submodel.responding, eta, {})) for eta in etas]).mean()
@@ -96,7 +96,7 @@ def _statistics(
     if names is not None:
         yield from _level_statistics(view, submodel, names, family.probabilities(eta, aux), raw)
         return
-    location, scale = family.anchor(eta, aux)
+    location, scale = family.location_and_scale(eta, aux)
     residual = (submodel.to_line(raw) - location) / np.maximum(scale, np.finfo(float).tiny)
     yield "mean residual", residual.mean(axis=-1)
     yield "residual SD", residual.std(axis=-1)

@@ -18,7 +18,14 @@ from mnarformula.errors import MnarError
 from mnarformula.formula.refs import Values
 from mnarformula.results.conditional_means import group_variance, is_additive, over_effects
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows
-from mnarformula.results.latent_draws import bare, joined, random_stream, sliced, spread, states
+from mnarformula.results.latent_draws import (
+    joined,
+    parameters_only,
+    random_stream,
+    sliced,
+    spaced_draws,
+    states,
+)
 from mnarformula.results.pattern_mixture import Departure, looks_back
 from mnarformula.results.residuals import group_by_pattern
 from mnarformula.spec.types import Spec
@@ -93,8 +100,8 @@ class Refit:
     @cached_property
     def _pilot(self) -> State:
         if not self.needs_unknowns:
-            return bare(self._centre[None])
-        draws = spread(self.posterior, _PILOT_DRAWS)
+            return parameters_only(self._centre[None])
+        draws = spaced_draws(self.posterior, _PILOT_DRAWS)
         drawn = joined(states(self.spec, self.posterior, draws, "refit"))
         return replace(drawn, parameters=np.tile(self._centre, (len(draws), 1)))
 
@@ -212,7 +219,7 @@ class Refit:
         elif family.support == "positive":
             variance = np.square(means)
         else:
-            variance = np.square(family.anchor([family.link.forward(means[0])], aux)[1])
+            variance = np.square(family.location_and_scale([family.link.forward(means[0])], aux)[1])
         return design, slopes, np.maximum(variance, 1e-12)
 
     def _score(

@@ -19,7 +19,7 @@ from mnarformula.results.evaluate import correlation_matrix
 from mnarformula.results.forward import blank, draw_effects, finish
 from mnarformula.results.pattern_mixture import departure_of
 from mnarformula.results.quantities import find_label
-from mnarformula.results.simulate_missingness import Losses, draw_losses, eligible_rows
+from mnarformula.results.simulate_missingness import SimulatedMissingness, draw_missingness, eligible_rows
 from mnarformula.spec.build import Built
 from mnarformula.spec.types import Spec
 from mnarformula.wording import listing
@@ -56,9 +56,9 @@ def simulate(built: Built, parameters: Any, seed: Any = None) -> pd.DataFrame:
     spec, ledger, rng = built.spec, built.ledger, generator(seed)
     vector = _parameter_vector(spec, parameters)
     state = draw_everything(built, vector[None], rng)
-    losses = draw_losses(spec, ledger, state, rng)
+    missingness = draw_missingness(spec, ledger, state, rng)
     values = {name: drawn[0] for name, drawn in state.values.items()}
-    hidden = {name: mask[0, spec.panel.variables[name].slot] for name, mask in losses.hidden.items()}
+    hidden = {name: mask[0, spec.panel.variables[name].slot] for name, mask in missingness.hidden.items()}
     if (failures := _failures_column(built)) is not None:
         response = spec.interest.response
         values[failures] = np.array(spec.panel.variables[failures].values)
@@ -80,7 +80,7 @@ def simulate(built: Built, parameters: Any, seed: Any = None) -> pd.DataFrame:
         gaps[places] = mask[rows]
         frame[TRUTH.format(name)] = frame[name]
         frame[name] = (frame[name].astype("boolean") if frame[name].dtype == bool else frame[name]).mask(gaps)
-    _write_reasons(built, frame, losses)
+    _write_reasons(built, frame, missingness)
     frame.attrs["parameters"] = dict(zip(spec.position, vector.tolist(), strict=True))
     return frame
 
@@ -93,14 +93,14 @@ def _failures_column(built: Built) -> str | None:
     return None
 
 
-def _write_reasons(built: Built, frame: pd.DataFrame, losses: Losses) -> None:
+def _write_reasons(built: Built, frame: pd.DataFrame, missingness: SimulatedMissingness) -> None:
     rows, places = frame_order(built)
     models = built.spec.missingness
     for submodel, given in zip(models, built.definition.selection, strict=True):
         if submodel.event == "reason":
             (column,) = parse(given.formula).left_names
             reasons = built.spec.panel.variables[submodel.response].levels or ()
-            codes = np.nan_to_num(losses.outcomes[submodel.name][0, rows]).astype(int)
+            codes = np.nan_to_num(missingness.outcomes[submodel.name][0, rows]).astype(int)
             covered = np.isin(rows, eligible_rows(submodel))
             cells = frame[column].to_numpy(dtype=object, copy=True)
             cells[places[covered]] = np.array([None, *reasons[1:]], dtype=object)[codes[covered]]

@@ -18,7 +18,7 @@ from mnarformula.spec.types import Spec, SubModel
 
 
 @dataclass(frozen=True, eq=False)
-class Losses:
+class SimulatedMissingness:
     """What goes unseen in each draw.
 
     Attributes
@@ -36,7 +36,9 @@ class Losses:
     unanswered: np.ndarray
 
 
-def draw_losses(spec: Spec, ledger: Ledger, state: State, rng: np.random.Generator) -> Losses:
+def draw_missingness(
+    spec: Spec, ledger: Ledger, state: State, rng: np.random.Generator
+) -> SimulatedMissingness:
     """Draw the missingness that a finished state leads to."""
     words = {name for each in spec.missingness for name in parse(each.formula).history}
     history = {name: history_parts(name, ledger.response) for name in words - ledger.observed.keys()}
@@ -53,7 +55,9 @@ def draw_losses(spec: Spec, ledger: Ledger, state: State, rng: np.random.Generat
     return _draw_given_history(spec, ledger, state, rng)
 
 
-def _draw_given_history(spec: Spec, ledger: Ledger, state: State, rng: np.random.Generator) -> Losses:
+def _draw_given_history(
+    spec: Spec, ledger: Ledger, state: State, rng: np.random.Generator
+) -> SimulatedMissingness:
     panel, response, count = spec.panel, spec.interest.response, len(state.parameters)
     models = spec.missingness
     outcomes = {}
@@ -113,7 +117,7 @@ def _draw_given_history(spec: Spec, ledger: Ledger, state: State, rng: np.random
         for name in (response, *ledger.completion)
         if (variable := panel.variables[name]).varies_by == "row" and name not in ledger.groups
     ]
-    return Losses(hidden, outcomes, ~np.any(answers, axis=0))
+    return SimulatedMissingness(hidden, outcomes, ~np.any(answers, axis=0))
 
 
 def eligible_rows(submodel: SubModel) -> np.ndarray:

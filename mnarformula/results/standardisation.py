@@ -33,7 +33,14 @@ from mnarformula.results.design_based import (
     stretch,
 )
 from mnarformula.results.evaluate import Rows, has_gaps, inputs, own_rows
-from mnarformula.results.latent_draws import bare, chunks, people_with_gaps, placed, random_stream, states
+from mnarformula.results.latent_draws import (
+    chunks,
+    parameters_only,
+    people_with_gaps,
+    random_stream,
+    states,
+    with_slices,
+)
 from mnarformula.results.pattern_mixture import Departure, moved_responses
 from mnarformula.results.population import Outcome, Population
 from mnarformula.results.refit import Refit
@@ -209,7 +216,7 @@ def average_draws(
         if spec.survey is not None:
             errors = PsuErrors(posterior.design) if refitted and posterior.design else None
             bootstrap = SurveyWeights(spec.survey, spec.panel.person, errors)
-        for part, state in placed(_states(spec, posterior, needs)):
+        for part, state in with_slices(_states(spec, posterior, needs)):
             bootstrap.advance(len(state.parameters))
             run = _Run(spec, state, part, posterior.seed, bootstrap, departure, refit)
             for average in together:
@@ -269,7 +276,7 @@ def _needs(average: Average, departure: Departure | None, refit: Refit | None) -
 def _states(spec: Spec, posterior: Posterior, needs: _Needs) -> Iterator[State]:
     draws = np.arange(len(posterior.flat))
     if needs == "nothing":
-        return (bare(posterior.flat[part]) for part in chunks(len(draws), len(spec.panel.person)))
+        return (parameters_only(posterior.flat[part]) for part in chunks(len(draws), len(spec.panel.person)))
     if needs != "covariates":
         return states(
             spec, posterior, draws, "quantities", people_with_gaps(spec) if needs == "gaps" else None

@@ -16,7 +16,7 @@ from mnarformula.results.quantities import (
     warn_of_ignored_columns,
 )
 from mnarformula.sensitivity.cells import Deltas, cell_table, starting_cells
-from mnarformula.sensitivity.default_range import cells_within, reach
+from mnarformula.sensitivity.default_range import cells_within, largest_deltas
 from mnarformula.sensitivity.runner import Runner
 from mnarformula.sensitivity.task import WHOLE_FIT, Task, derive_seed
 from mnarformula.spec.assumptions import mechanism
@@ -66,7 +66,7 @@ def default_cells(model: ModelLike, seed: int, runner: Runner) -> pd.DataFrame:
     (outcome,) = runner.run([task], "Range of deltas")
     if outcome.posterior is None:
         raise MnarError(f"The model could not be fitted with its deltas at 0. {' '.join(outcome.problems)}")
-    return cells_within(reach(task.model.built, outcome.posterior))
+    return cells_within(largest_deltas(task.model.built, outcome.posterior))
 
 
 def cell_tasks(model: ModelLike, cells: pd.DataFrame, quantities: Mapping[str, Any], seed: int) -> list[Task]:

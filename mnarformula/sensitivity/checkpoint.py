@@ -16,7 +16,7 @@ from mnarformula.data.panel import Panel
 from mnarformula.errors import MnarError
 from mnarformula.files import as_path, written_atomically
 from mnarformula.inputs import seed_number
-from mnarformula.sensitivity.packing import pack, unpack
+from mnarformula.sensitivity.serialisation import pack, unpack
 from mnarformula.sensitivity.task import Outcome, Task
 from mnarformula.spec.extensions import fingerprints
 from mnarformula.spec.types import Spec

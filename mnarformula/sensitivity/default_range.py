@@ -7,7 +7,7 @@ import pandas as pd
 
 from mnarformula.engine.posterior import Posterior
 from mnarformula.results.evaluate import Rows
-from mnarformula.results.latent_draws import spread, states
+from mnarformula.results.latent_draws import spaced_draws, states
 from mnarformula.sensitivity.cells import cell_table
 from mnarformula.sensitivity.implied import MOST_ROWS, delta_models, non_responders, unselected_states
 from mnarformula.spec.build import Built
@@ -21,7 +21,7 @@ ROUND_NUMBERS = np.array([1, 1.2, 1.6, 2, 2.4, 3, 4, 5, 6, 8, 10])
 VALUES = {1: 9, 2: 9, 3: 5, 4: 3, 5: 3}
 
 
-def reach(built: Built, at_random: Posterior) -> dict[str, float]:
+def largest_deltas(built: Built, at_random: Posterior) -> dict[str, float]:
     """Find each delta's largest default value from the fit with all deltas at 0.
 
     A log-odds ratio of d for each unit of a normal variable with SD s puts responders and non-responders
@@ -67,7 +67,7 @@ def _delta_reach(spec: Spec, posterior: Posterior, submodel: SubModel) -> dict[s
     rows = np.sort(non_responders(spec, submodel, posterior.seed)[:MOST_ROWS])
     views = [
         Rows(spec, state, rows)
-        for state in unselected_states(spec, posterior, submodel, rows)(spread(posterior, DRAWS))
+        for state in unselected_states(spec, posterior, submodel, rows)(spaced_draws(posterior, DRAWS))
     ]
     per_log_odds = PER_LOG_ODDS.get(submodel.family.link.name, 1.0)
     found = {}
@@ -96,7 +96,9 @@ def _shift_reach(spec: Spec, posterior: Posterior) -> float:
         return 1.0 if submodel.family.link.name != "inverse" else spec.parameters[0].unit
     missing = submodel.rows[np.isnan(spec.responses(submodel))]
     rows = missing[:: 1 + len(missing) // MOST_ROWS]
-    parts = states(spec, posterior, spread(posterior, DRAWS), "reach", np.unique(spec.panel.person[rows]))
+    parts = states(
+        spec, posterior, spaced_draws(posterior, DRAWS), "reach", np.unique(spec.panel.person[rows])
+    )
     raw = np.concatenate([Rows(spec, state, rows).response(submodel) for state in parts])
     values = submodel.to_line(raw) if submodel.family.logged else submodel.transform.forward(raw)
     return float(np.sqrt(_variance(values).mean()))

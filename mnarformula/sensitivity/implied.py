@@ -20,7 +20,7 @@ from mnarformula.engine.posterior import Posterior
 from mnarformula.errors import MnarError
 from mnarformula.results.evaluate import Rows, inputs, own_rows
 from mnarformula.results.forward import finish
-from mnarformula.results.latent_draws import chunks, random_stream, spread, states
+from mnarformula.results.latent_draws import chunks, random_stream, spaced_draws, states
 from mnarformula.results.pattern_mixture import Departure, departure_of
 from mnarformula.sensitivity.arms import groups_by_delta, groups_by_shift
 from mnarformula.spec.build import Built
@@ -93,10 +93,10 @@ def unselected_states(
 def implied_differences(built: Built, posterior: Posterior, interval: bool = False) -> pd.DataFrame:
     """Compare non-responders with comparable responders, by missingness model and group; see `Fit.implied`."""
     spec = built.spec
-    batches = [spread(posterior, POOLED_DRAWS)]
+    batches = [spaced_draws(posterior, POOLED_DRAWS)]
     if interval:
         replicates = int(np.clip(4e6 / len(spec.panel.person), 50, 200))
-        batches = [np.full(replicates, draw) for draw in spread(posterior, BATCHES)]
+        batches = [np.full(replicates, draw) for draw in spaced_draws(posterior, BATCHES)]
     table = [] if built.pattern_mixture is None else _of_shifts(built, posterior, batches, interval)
     for submodel in delta_models(spec):
         table += _of_selection(spec, posterior, submodel, batches, interval)

@@ -17,8 +17,8 @@ from mnarformula.results.estimands import on_raw_scale, parts_of, reflects_mixtu
 from mnarformula.results.protocols import ModelLike
 from mnarformula.results.quantities import check_quantities, find_label
 from mnarformula.sensitivity.checkpoint import data_digest, model_digest
-from mnarformula.sensitivity.inheritance import carried_over
 from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, MAR, NOT_TRIED, assumes_mar, mar_name
+from mnarformula.sensitivity.variant_priors import without_stale_priors
 from mnarformula.spec.definition import PatternMixture
 from mnarformula.spec.history import follows_gap, history_term, without_history
 from mnarformula.spec.updates import with_auxiliaries
@@ -86,7 +86,7 @@ def _proposed[M: ModelLike](model: M, planned: StudyModels[M]) -> dict[str, M]:
     for propose in (_other_errors, _other_transform, _other_missingness, _response_history, _no_exclusions):
         for name, changes in propose(model):
             try:
-                variants[name], dropped = carried_over(model, model.update(**changes))
+                variants[name], dropped = without_stale_priors(model, model.update(**changes))
             except MnarError as error:
                 planned.skip(name, f"The variant {name!r} was not tried. {error}")
                 continue

@@ -28,7 +28,7 @@ from mnarformula.spec.empty_cells import without_empty_cells
 from mnarformula.spec.groups import group_effects
 from mnarformula.spec.labels import indexed
 from mnarformula.spec.missingness import is_delta
-from mnarformula.spec.priors import Register
+from mnarformula.spec.priors import ParameterTable
 from mnarformula.spec.residuals import correlated_residuals
 from mnarformula.spec.types import (
     BY_WAVE,
@@ -47,7 +47,9 @@ _UNCORRELATED = 1e-9  # a correlation that is only rounding error
 class Assembler:
     """Turns drafts into sub-models; the model of interest comes first, since others may read its effects."""
 
-    def __init__(self, model_frame: ModelFrame, register: Register, saved: Collection[str] = ()) -> None:
+    def __init__(
+        self, model_frame: ModelFrame, register: ParameterTable, saved: Collection[str] = ()
+    ) -> None:
         self._saved = set(saved)  # the labels of a saved model
         self.model_frame = model_frame
         self.register = register

@@ -16,8 +16,8 @@ from mnarformula.formula.parser.syntax import name_node
 from mnarformula.formula.parser.tree import Name
 from mnarformula.formula.refs import Ref
 from mnarformula.formula.response import Transform
-from mnarformula.formula.steps import Codes, Range
 from mnarformula.formula.terms import Design, Term
+from mnarformula.formula.transforms import Codes, Range
 from mnarformula.spec import screening
 from mnarformula.spec.automatic_design import automatic_design, bind_terms
 from mnarformula.spec.candidates import Candidates, Group, candidate_terms

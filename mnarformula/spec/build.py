@@ -26,7 +26,7 @@ from mnarformula.spec.imputed_terms import check_imputed_terms
 from mnarformula.spec.interest import draft_interest
 from mnarformula.spec.missingness import draft_missingness
 from mnarformula.spec.pattern_mixture import check_mixture, lay_out_events, register_shifts
-from mnarformula.spec.priors import Register
+from mnarformula.spec.priors import ParameterTable
 from mnarformula.spec.resolved import Priors, Reading, Resolved, Roles
 from mnarformula.spec.roles import assign_roles
 from mnarformula.spec.statements import Statements, read_statements
@@ -128,7 +128,7 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
     if mixture is not None and events is not None:
         check_mixture(model_frame, mixture, events, interest, _shift_only_column(statements))
 
-    register = Register(definition.priors, inherited.priors)
+    register = ParameterTable(definition.priors, inherited.priors)
     assembler = Assembler(model_frame, register, definition.resolved.labels)
     main = assembler.submodel(interest, definition.residuals, definition.residuals_by)
     after = [assembler.submodel(draft) for draft in (*auxiliaries, *missingness)]

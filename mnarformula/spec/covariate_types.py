@@ -6,8 +6,8 @@ from scipy.cluster.vq import vq
 
 from mnarformula.data.panel import Variable
 from mnarformula.formula.response import Transform
-from mnarformula.formula.steps import MOST_DECIMALS, Affine
 from mnarformula.formula.terms import level_label
+from mnarformula.formula.transforms import MOST_DECIMALS, Affine
 
 # With fewer observed values than this, a continuous column may have ties by accident.
 ENOUGH_TO_TELL = 10
@@ -77,7 +77,7 @@ def heaped_ends(seen: np.ndarray) -> tuple[bool, bool]:
     return heaped(counts), heaped(counts[::-1])
 
 
-def dip_between_humps(values: np.ndarray, step: float = 0.0) -> float:
+def bimodality(values: np.ndarray, step: float = 0.0) -> float:
     """Give, in standard errors, how far the count in a moving window falls between two humps; 0 for one hump."""
     ordered, width = np.sort(values), _WINDOW * values.std()
     if step:  # Every window must span as many possible values.

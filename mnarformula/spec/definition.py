@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mnarformula.errors import MnarError
-from mnarformula.formula.steps import Range
+from mnarformula.formula.transforms import Range
 from mnarformula.spec.resolved import Resolved
 from mnarformula.trials.events import as_table
 

@@ -13,13 +13,13 @@ from mnarformula.spec.columns import Columns, observed_on
 from mnarformula.spec.defaults import Scale, group_covariance_default, group_sd_defaults
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.labels import indexed, label_pairs
-from mnarformula.spec.priors import Register
+from mnarformula.spec.priors import ParameterTable
 from mnarformula.spec.types import Covariance, GroupEffects
 
 
 def group_effects(
     model_frame: ModelFrame,
-    register: Register,
+    register: ParameterTable,
     draft: Draft,
     groups: Sequence[GroupTerm],
     columns: Columns,

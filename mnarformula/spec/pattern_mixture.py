@@ -14,7 +14,7 @@ from mnarformula.errors import MnarError
 from mnarformula.spec.definition import PatternMixture
 from mnarformula.spec.distributions import describe
 from mnarformula.spec.drafts import Draft, ModelFrame
-from mnarformula.spec.priors import Register
+from mnarformula.spec.priors import ParameterTable
 from mnarformula.spec.reasons import carry_reasons
 from mnarformula.spec.types import Distribution, Parameter, Spec
 from mnarformula.trials.events import Events, events_at_dropout, read_events, row_in_table
@@ -88,7 +88,7 @@ def check_mixture(
             raise MnarError(f"{column!r} has no level {level!r}. Its levels are {listing(levels, 12)}.")
 
 
-def register_shifts(register: Register, mixture: PatternMixture) -> tuple[str, ...]:
+def register_shifts(register: ParameterTable, mixture: PatternMixture) -> tuple[str, ...]:
     """Make a parameter of each shift that `priors` names. No data bear on it, so its posterior is its prior."""
     if any(parameter.term == "shift" for parameter in register.parameters):
         return ()  # a covariate has the name

@@ -15,7 +15,7 @@ from mnarformula.wording import listing, squeeze, suggestion
 WILDCARDS = ("common", "group_specific")
 
 
-class Register:
+class ParameterTable:
     """The parameters so far.
 
     Parameters

@@ -12,7 +12,7 @@ from mnarformula.limits import MAX_CORRELATED
 from mnarformula.spec.columns import Columns
 from mnarformula.spec.drafts import Draft, ModelFrame
 from mnarformula.spec.labels import label_pairs
-from mnarformula.spec.priors import Register
+from mnarformula.spec.priors import ParameterTable
 from mnarformula.spec.types import BY_WAVE, Covariance, Distribution, Parameter, Residuals
 from mnarformula.spec.unstructured import correlation_default, covariance_default
 
@@ -21,7 +21,7 @@ _MOST_ARMS = 10
 
 def correlated_residuals(
     model_frame: ModelFrame,
-    register: Register,
+    register: ParameterTable,
     draft: Draft,
     columns: Columns,
     kind: str,
@@ -82,7 +82,7 @@ def _arms(model_frame: ModelFrame, draft: Draft, by: str | None) -> tuple[dict[f
     }, arm_of_person
 
 
-def _toeplitz(model_frame: ModelFrame, register: Register, sd: np.ndarray, suffix: str) -> Covariance:
+def _toeplitz(model_frame: ModelFrame, register: ParameterTable, sd: np.ndarray, suffix: str) -> Covariance:
     """Add a correlation for each distance between waves."""
     places = model_frame.wave_places()
     places = np.arange(sd.size) if places is None else places
@@ -102,7 +102,9 @@ def _toeplitz(model_frame: ModelFrame, register: Register, sd: np.ndarray, suffi
     return Covariance(sd, lags[places[later] - places[earlier] - 1], lags=lags)
 
 
-def _one_correlation(model_frame: ModelFrame, register: Register, draft: Draft, kind: str) -> Covariance:
+def _one_correlation(
+    model_frame: ModelFrame, register: ParameterTable, draft: Draft, kind: str
+) -> Covariance:
     panel, ledger = model_frame.panel, model_frame.ledger
     most = int(np.bincount(panel.person[draft.rows]).max())
     if most < 2:

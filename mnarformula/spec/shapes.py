@@ -16,10 +16,10 @@ from mnarformula.families.flexible import CensoredGaussian, SinhArcsinh, TwoPart
 from mnarformula.families.links import LINKS
 from mnarformula.formula.parser.tree import exact_number
 from mnarformula.formula.response import Transform
-from mnarformula.formula.steps import Range
+from mnarformula.formula.transforms import Range
 from mnarformula.spec.covariate_types import (
     ENOUGH_TO_TELL,
-    dip_between_humps,
+    bimodality,
     heaped_ends,
     recording_step,
     representative_values,
@@ -167,7 +167,7 @@ def _two_part_scale(text: str, seen: np.ndarray, ends: Range, end: int) -> _Scal
 def _has_humps(sample: np.ndarray, step: float, regression: Regression) -> bool:
     """Say whether the values have several humps that the predictors do not explain."""
     residuals = regression.residuals(sample[:, None])[:, 0]
-    return dip_between_humps(sample, step) > _CLEAR_DIP and dip_between_humps(residuals) > _RESIDUAL_DIP
+    return bimodality(sample, step) > _CLEAR_DIP and bimodality(residuals) > _RESIDUAL_DIP
 
 
 def _fit(

@@ -12,7 +12,7 @@ import xarray as xr
 
 from mnarformula.errors import MnarError
 from mnarformula.files import as_path, written_atomically
-from mnarformula.sensitivity.packing import pack, unpack
+from mnarformula.sensitivity.serialisation import pack, unpack
 from mnarformula.storage import version_1
 from mnarformula.version import __version__
 

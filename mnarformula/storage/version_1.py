@@ -16,7 +16,7 @@ from mnarformula.families.lookup import get_family
 from mnarformula.formula.parser.syntax import name_node
 from mnarformula.formula.parser.tree import Name
 from mnarformula.formula.refs import Ref
-from mnarformula.formula.steps import Affine
+from mnarformula.formula.transforms import Affine
 from mnarformula.results.estimands import AVERAGE_MEDIAN, AverageMedian, Contrast, Mean
 from mnarformula.spec.build import read_data
 from mnarformula.spec.covariates import CovariateModels

@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import mnarformula as mf
-from mnarformula.sensitivity.packing import pack, unpack
+from mnarformula.sensitivity.serialisation import pack, unpack
 from mnarformula.spec import defaults
 from mnarformula.storage import netcdf
 from mnarformula.storage.frames import frame_from, frame_record

@@ -66,10 +66,10 @@ def test_draws_follow_the_distribution(name, link):
         (family.line.inverse(w)[:, None] <= points).mean(0), law.cdf(points), atol=0.01
     )
     if family.support != "levels":
-        location, scale = family.anchor(eta, AUX)
+        location, scale = family.location_and_scale(eta, AUX)
         assert abs(location - w.mean()) < 0.25 * w.std()
         assert scale == pytest.approx(w.std(), rel=0.3)
-    centre, precision = family.working(w, AUX)
+    centre, precision = family.working_response(w, AUX)
     assert np.isfinite(centre).all() and (np.asarray(precision) > 0).all()
 
 

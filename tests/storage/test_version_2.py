@@ -8,7 +8,7 @@ import pytest
 from mnarformula.engine.likelihood.coordinates import Coordinates
 from mnarformula.errors import MnarWarning
 from mnarformula.loading import model_from
-from mnarformula.sensitivity.packing import pack, unpack
+from mnarformula.sensitivity.serialisation import pack, unpack
 from mnarformula.spec import build, defaults, residuals
 from mnarformula.spec.automatic import AutomaticModels
 from mnarformula.storage.models import model_record

@@ -20,7 +20,7 @@ from mnarformula.formula.refs import Ref
 from mnarformula.inputs import finite_number
 from mnarformula.results.conditional_means import code_of
 from mnarformula.results.evaluate import Rows
-from mnarformula.results.latent_draws import bare, spread
+from mnarformula.results.latent_draws import parameters_only, spaced_draws
 from mnarformula.results.protocols import FitLike
 from mnarformula.sensitivity.implied import delta_models, subject_models
 from mnarformula.spec.assumptions import history_words
@@ -153,7 +153,9 @@ def response_curve(
     inputs = _Inputs(spec, submodel)
     held = inputs.held(against, {name: value for name, value in at.items() if name in inputs.names})
     values = {against: x, **{name: np.full(len(x), value) for name, value in held.items()}}
-    state = bare(fit.posterior.flat[spread(fit.posterior, min(_DRAWS, len(fit.posterior.flat)))])
+    state = parameters_only(
+        fit.posterior.flat[spaced_draws(fit.posterior, min(_DRAWS, len(fit.posterior.flat)))]
+    )
     view = _Scenario(spec, state, np.zeros(len(x), dtype=int), given=inputs.by_ref(values))
     # A large fall can lead to a value that the model rules out, where the curve then stops.
     with np.errstate(invalid="ignore", divide="ignore"):

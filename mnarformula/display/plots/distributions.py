@@ -30,7 +30,7 @@ from mnarformula.errors import MnarError
 from mnarformula.results.evaluate import Rows, own_rows
 from mnarformula.results.forward import draw_rows
 from mnarformula.results.impute import Gaps, draw_gaps, level_names
-from mnarformula.results.latent_draws import random_stream, spread, states
+from mnarformula.results.latent_draws import random_stream, spaced_draws, states
 from mnarformula.results.protocols import FitLike
 from mnarformula.spec.types import Spec, SubModel
 from mnarformula.wording import listing
@@ -135,7 +135,7 @@ def plot_check(fit: FitLike, submodel: str | None = None, ax: Axes | None = None
         raise MnarError(f"`submodel` must be one of {listing(known, 12)}, not {submodel!r}.")
     checks = [_Check(spec, each) for name, each in known.items() if submodel in (None, name)]
     rng = random_stream(posterior.seed, "plotted replicates")
-    for state in states(spec, posterior, spread(posterior, _DRAWS), "plotted data"):
+    for state in states(spec, posterior, spaced_draws(posterior, _DRAWS), "plotted data"):
         for check in checks:
             check.add(Rows(spec, state, own_rows(spec, check.submodel)), rng)
     return _arrange([check.draw for check in checks], ax, "submodel")

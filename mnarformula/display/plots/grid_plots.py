@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mnarformula.display.naming import delta_units, describe, within_sight
+from mnarformula.display.naming import delta_units, describe, null_if_near
 from mnarformula.display.plots.cells import Cells, short
 from mnarformula.display.plots.contour import contour
 from mnarformula.display.plots.trellis import trellis
@@ -172,7 +172,7 @@ def _estimates(grid: GridLike, name: str, null: float | None) -> Cells:
     name, summary = find_quantity(grid.quantities, name), grid.summary()
     rows, quantity = summary[summary["quantity"] == name], grid.quantities[name]
     mean, lower, upper, failed = (rows[column].to_numpy() for column in ("mean", "lower", "upper", "failed"))
-    null = within_sight(no_effect(quantity), lower, upper) if null is None else finite_number(null, "null")
+    null = null_if_near(no_effect(quantity), lower, upper) if null is None else finite_number(null, "null")
     label = describe(name, quantity, grid.model.spec)
     origin = name_of_zero(grid.model, grid.deltas)
     return Cells(grid.cells, mean, lower, upper, failed, label, null, origin, delta_units(grid.model))

@@ -31,7 +31,7 @@ from mnarformula.formula.refs import Ref
 from mnarformula.inputs import whole_number
 from mnarformula.results.conditional_means import has_no_mean
 from mnarformula.results.evaluate import Rows
-from mnarformula.results.latent_draws import spread
+from mnarformula.results.latent_draws import spaced_draws
 from mnarformula.results.pattern_mixture import completed_states
 from mnarformula.spec.build import Built
 from mnarformula.spec.types import Spec
@@ -68,7 +68,9 @@ class _Waves:
         """Yield the completed responses, some draws at a time."""
         spec = self.built.spec
         rows = self.rows if people is None else self.rows[np.isin(self.person, people)]
-        for state in completed_states(self.built, posterior, spread(posterior, _DRAWS), "paths", people):
+        for state in completed_states(
+            self.built, posterior, spaced_draws(posterior, _DRAWS), "paths", people
+        ):
             yield Rows(spec, state, rows).response(spec.interest)
 
     def label(self, ax: Axes, most_ticks: int) -> None:

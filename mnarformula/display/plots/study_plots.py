@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mnarformula.display.naming import describe, within_sight
+from mnarformula.display.naming import describe, null_if_near
 from mnarformula.display.plots import curves, effects, grid_plots
 from mnarformula.display.plots.cells import FAILED
 from mnarformula.display.plots.forest import forest
@@ -80,7 +80,7 @@ def _forest_panel(study: StudyLike, name: str, ax: Axes | None) -> Axes:
         table = pd.concat([table, ends])
     failed = {model: f"{model} ({FAILED})" for model in table.index[table["failed"]]}
     looks |= {label: {"marker": "X", "color": VERMILION} for label in failed.values()}
-    null = within_sight(no_effect(quantity), table["lower"], table["upper"])
+    null = null_if_near(no_effect(quantity), table["lower"], table["upper"])
     label = describe(name, quantity, study.model.spec)
     return forest(table.rename(index=failed), label=label, null=null, looks=looks, ax=ax)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mnarformula.engine.conditional.cache import kept_for
+from mnarformula.engine.conditional.cache import cache_for
 from mnarformula.engine.conditional.likelihood import calibration_draws, likelihood_given, points_at
 from mnarformula.engine.likelihood.factors import Factors
 from mnarformula.engine.likelihood.log_density import Target
@@ -20,7 +20,7 @@ _THREAD_COST = 200_000_000
 
 def _drawing_target(spec: Spec, posterior: Posterior, people: np.ndarray | None, others: bool) -> Target:
     """Build the likelihood from which to draw, and keep it: results are drawn in chunks, which all need the same."""
-    kept, key = kept_for(spec, posterior), (None if people is None else people.tobytes(), others)
+    kept, key = cache_for(spec, posterior), (None if people is None else people.tobytes(), others)
     if kept.get("people") != key:
         some = calibration_draws(posterior)
         target = likelihood_given(
@@ -67,12 +67,12 @@ def draw_all(
     return drawn
 
 
-def kept_unknowns(spec: Spec, posterior: Posterior, first: np.ndarray, everyone: bool) -> np.ndarray:
+def cached_unknowns(spec: Spec, posterior: Posterior, first: np.ndarray, everyone: bool) -> np.ndarray:
     """Give every draw by unknowns, for the people `first` or for `everyone`, drawing each person only once.
 
     `first` must be the same in every call for one fit. The result does not depend on earlier calls.
     """
-    kept, draws = kept_for(spec, posterior), np.arange(len(posterior.flat))
+    kept, draws = cache_for(spec, posterior), np.arange(len(posterior.flat))
     streams = np.random.default_rng(posterior.seed).spawn(3)
     if "first" not in kept:
         kept["first"] = _draw_integrated(spec, posterior, draws, streams[0], first)

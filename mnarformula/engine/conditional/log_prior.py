@@ -3,7 +3,7 @@
 import numpy as np
 
 from mnarformula.engine.likelihood.coordinates import Coordinates
-from mnarformula.engine.likelihood.covariance_priors import Block, covariance_blocks
+from mnarformula.engine.likelihood.covariance_priors import CovarianceBlock, covariance_blocks
 from mnarformula.spec.types import Spec
 
 _STEP = 1e-6
@@ -24,7 +24,7 @@ def log_prior_terms(spec: Spec, draws: np.ndarray) -> np.ndarray:
     return terms
 
 
-def _block_density(block: Block, parameters: np.ndarray) -> float:
+def _block_density(block: CovarianceBlock, parameters: np.ndarray) -> float:
     """Move a block's log density from its unconstrained coordinates to its SDs and correlations."""
     x = block.unconstrain(parameters)
     entries, density = block.constrain(x)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from mnarformula.engine.conditional.cache import can_keep, kept_for
+from mnarformula.engine.conditional.cache import cache_for, can_cache
 from mnarformula.engine.conditional.draws import draw_all
 from mnarformula.engine.conditional.likelihood import CALIBRATION_POINTS, likelihood_given, points_at
 from mnarformula.engine.likelihood.factors import ROLES, Factors
@@ -38,8 +38,8 @@ def log_likelihood(
 
     It is conditional on the unknowns that people share. With ``at="mean"`` there is one row, at the draws' mean.
     """
-    kept, key, draws = kept_for(spec, posterior), frozenset(roles), np.asarray(draws)
-    keep = at is None and can_keep(posterior, draws, spec.panel.people.size)
+    kept, key, draws = cache_for(spec, posterior), frozenset(roles), np.asarray(draws)
+    keep = at is None and can_cache(posterior, draws, spec.panel.people.size)
     if keep and key in kept:
         return kept[key].copy()
     values = _by_person(*_points(spec, posterior, draws, roles, at))

@@ -10,13 +10,13 @@ from mnarformula.engine.autodiff.trace import Tape, Vector, length
 from mnarformula.engine.likelihood.elimination import EVERY, Stage, Tables, eliminate
 from mnarformula.engine.likelihood.factors import incidence
 from mnarformula.engine.likelihood.gaussian import (
-    Update,
-    auxiliaries,
+    EffectPosterior,
     effect_factor,
+    family_parameters,
     standardised_columns,
     whitening,
 )
-from mnarformula.engine.likelihood.predictors import Reader
+from mnarformula.engine.likelihood.predictors import BlockValues
 from mnarformula.engine.quadrature.plan import CLOSED, Plan
 from mnarformula.formula.refs import Ref, Values
 from mnarformula.spec.types import GroupEffects, SubModel
@@ -31,7 +31,7 @@ class ClosedEffects:
     ids: np.ndarray
     tables: Tables
     factor: Matrix
-    update: Update
+    update: EffectPosterior
 
 
 class Block:
@@ -48,7 +48,7 @@ class Block:
     def __init__(
         self,
         tape: Tape,
-        reader: Reader,
+        reader: BlockValues,
         plan: Plan,
         own: np.ndarray,
         scopes: sparse.csr_array,
@@ -111,7 +111,9 @@ class Block:
         """Give the response, predictors and auxiliaries at each entry, computing predictors on the `narrow` tables."""
         reader, rows = self.reader, self._factors.row[own]
         eta = reader.predictors(submodel, own, narrow)
-        aux = auxiliaries(submodel, reader.parameters, np.repeat(rows, tables.size), self._factors.panel.wave)
+        aux = family_parameters(
+            submodel, reader.parameters, np.repeat(rows, tables.size), self._factors.panel.wave
+        )
         wanted = [eta[predictor] for predictor in submodel.predictors]
         wanted += [np.exp(eta[submodel.log_sigma])] if submodel.log_sigma else []
         if narrow.total < tables.total:
@@ -178,7 +180,7 @@ class Block:
         logp = log_scale * count if length(log_scale) == 1 else add_at(log_scale, index, joint.total)
         squares = add_at(np.square(vectors[0]), index, joint.total)
         if group:
-            update = Update.of(vectors[1:], vectors[0], index, joint.total)
+            update = EffectPosterior.of(vectors[1:], vectors[0], index, joint.total)
             logp, squares = logp + update.log_volume, squares - dot(update.pull, update.pull)
             ids = factors.unknowns.effects[group].ids[:, group.index[rows[leaders]]]
             self.closed.append(ClosedEffects(ids, joint, factor, update))

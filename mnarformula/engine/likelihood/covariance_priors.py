@@ -36,7 +36,7 @@ class Variate(NamedTuple):
         return methods[self.distribution](*self.arguments, (n, self.arguments[0].size)).T
 
 
-class Block:
+class CovarianceBlock:
     """The parameters that one prior on a matrix covers.
 
     Attributes
@@ -103,7 +103,7 @@ class Block:
         return [[below[i * (i - 1) // 2 + j] for j in range(i)] for i in range(self.size)]
 
 
-class LKJ(Block):
+class LKJ(CovarianceBlock):
     """LKJ correlations, through their partial correlations; with HalfNormal(1) SDs if it covers those."""
 
     def __init__(self, covariance: Covariance, covers_sd: bool):
@@ -147,7 +147,7 @@ class LKJ(Block):
         return [sum(factor[i][j] * root[:, i] for i in range(j, self.size)) for j in range(self.size)]
 
 
-class InverseWishart(Block):
+class InverseWishart(CovarianceBlock):
     """The inverse Wishart with its own degrees of freedom for each row, or the correlations of one.
 
     It is held as Bartlett's triangular factor of the precision. Each row regresses one variable on those
@@ -197,7 +197,7 @@ class InverseWishart(Block):
         return list(columns.values())
 
 
-class Toeplitz(Block):
+class Toeplitz(CovarianceBlock):
     """Correlations that depend on the lag alone, through partial autocorrelations that are each uniform."""
 
     def __init__(self, covariance: Covariance):
@@ -237,9 +237,9 @@ class Toeplitz(Block):
         return np.vstack(self.entries([self.variates[0].draw(n, rng)])).T
 
 
-def covariance_blocks(spec: Spec) -> list[Block]:
+def covariance_blocks(spec: Spec) -> list[CovarianceBlock]:
     """Give each set of SDs and correlations that has one prior."""
-    blocks: list[Block] = []
+    blocks: list[CovarianceBlock] = []
     for covariance in (each for submodel in spec.submodels for each in submodel.covariances):
         if covariance.correlation.size and spec.parameters[covariance.correlation[0]].prior is None:
             if covariance.lags is not None:

@@ -46,14 +46,16 @@ def standardised_columns(columns: Sequence[Values], factor: Matrix) -> list[Valu
 
 
 @dataclass(frozen=True)
-class Update:
+class EffectPosterior:
     """The normal posterior of standard normal effects: ``precision = lower @ lower.T``, and ``lower.T @ mean``."""
 
     lower: Matrix
     pull: list[Values]
 
     @classmethod
-    def of(cls, columns: Sequence[Values], residuals: Values, index: np.ndarray, size: int) -> "Update":
+    def of(
+        cls, columns: Sequence[Values], residuals: Values, index: np.ndarray, size: int
+    ) -> "EffectPosterior":
         """Regress residuals of unit variance on `columns`, within each of the groups that `index` names."""
         precision = [
             [add_at(a * b, index, size) + float(i == j) for j, b in enumerate(columns[: i + 1])]
@@ -62,9 +64,9 @@ class Update:
         lower = cholesky(precision)
         return cls(lower, solve_lower(lower, [add_at(column * residuals, index, size) for column in columns]))
 
-    def at(self, index: np.ndarray) -> "Update":
+    def at(self, index: np.ndarray) -> "EffectPosterior":
         """Pick some groups."""
-        return Update(
+        return EffectPosterior(
             [[take(e, index) for e in row] for row in self.lower], [take(e, index) for e in self.pull]
         )
 
@@ -83,7 +85,7 @@ def log_standard_normal(effects: Sequence[Values]) -> Values:
     return -0.5 * dot(effects, effects) - 0.5 * len(effects) * np.log(2 * np.pi)
 
 
-def auxiliaries(
+def family_parameters(
     submodel: SubModel, parameters: Values, rows: np.ndarray, wave: np.ndarray | None
 ) -> dict[str, Values]:
     """Give the family's other parameters: single values, or one for each of `rows`.

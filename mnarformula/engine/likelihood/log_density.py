@@ -13,8 +13,8 @@ from mnarformula.engine.likelihood.block import Block
 from mnarformula.engine.likelihood.coordinates import Coordinates
 from mnarformula.engine.likelihood.elimination import table_sizes
 from mnarformula.engine.likelihood.factors import Factors
-from mnarformula.engine.likelihood.predictors import Reader, follows_parameters
-from mnarformula.engine.likelihood.reparameterisation import Anchors
+from mnarformula.engine.likelihood.predictors import BlockValues, follows_parameters
+from mnarformula.engine.likelihood.reparameterisation import Reparameterisation
 from mnarformula.engine.quadrature.backward_sampling import Trace
 from mnarformula.engine.quadrature.plan import CLOSED, INPUT, NODES, Plan, bundles, units, widened
 from mnarformula.engine.quadrature.rules import Placement, Rule
@@ -83,8 +83,8 @@ class Target:
         self._nodes, log_weights = self.rule.nodes(self.placement)
 
         tape = Tape(self.size)
-        anchors, log_density = self._first_section(tape.inputs)
-        self._natural = tape.keep(join([anchors.parameters, *anchors.values.values()]))
+        reparameterised, log_density = self._first_section(tape.inputs)
+        self._natural = tape.keep(join([reparameterised.parameters, *reparameterised.values.values()]))
         tape.close_section(log_density)
         self._power = tape.constant(1.0)
         self.blocks: list[Block] = []
@@ -92,7 +92,7 @@ class Target:
         bundle = bundles(factors, plan.mode)
         self.scopes = widened(plan.scopes(factors), bundle)
         for own, members in self._partition():
-            reader = Reader(tape, factors, self.rule, self._nodes, anchors, members)
+            reader = BlockValues(tape, factors, self.rule, self._nodes, reparameterised, members)
             block = Block(
                 tape, reader, plan, own, self.scopes[own], bundle[own], self._power if tempered else 1.0
             )
@@ -106,13 +106,17 @@ class Target:
         self.first_cost = self.program.cost
         self.program = self._program_with(self._nodes, log_weights, 1.0)
 
-    def _first_section(self, point: Values) -> tuple[Anchors, Values]:
+    def _first_section(self, point: Values) -> tuple[Reparameterisation, Values]:
         own, inputs = point[: self.n_parameters], point[self.n_parameters :]
         if self.coordinates is None:
-            return Anchors(self.factors, self.plan, own, inputs), 0.0
+            return Reparameterisation(self.factors, self.plan, own, inputs), 0.0
         parameters, log_jacobian = self.coordinates.parameters(own)
-        anchors = Anchors(self.factors, self.plan, parameters, inputs, self.coordinates.unbounded)
-        return anchors, log_jacobian + anchors.log_density + self.coordinates.log_prior(anchors.parameters)
+        reparameterised = Reparameterisation(
+            self.factors, self.plan, parameters, inputs, self.coordinates.unbounded
+        )
+        return reparameterised, log_jacobian + reparameterised.log_density + self.coordinates.log_prior(
+            reparameterised.parameters
+        )
 
     def _first_placement(self, point: np.ndarray) -> Placement:
         """Put missing values where their sub-models expect them, and effects at their approximate posterior."""
@@ -132,16 +136,16 @@ class Target:
         factors, size = self.factors, self.factors.unknowns.size
         centre, spread, tail = np.zeros(size), np.ones(size), np.full(size, EFFECT_TAIL)
         levels, largest, observed = np.zeros(size, bool), np.full(size, np.nan), np.full((size, 2), np.nan)
-        anchors = self._first_section(point)[0]
+        reparameterised = self._first_section(point)[0]
         for submodel, span in factors.span.items():
             missing = factors.response[span] >= 0
             ids, support = factors.response[span][missing], submodel.family.support
             tail[ids], levels[ids] = max(0.6 * submodel.family.tail, 0.01), support == "levels"
-            if submodel not in anchors.cells:
+            if submodel not in reparameterised.cells:
                 continue
             seen = submodel.to_line(factors.panel.variables[submodel.response].values)
             observed[ids] = np.fmin.reduce(seen), np.fmax.reduce(seen)
-            location, scale = anchors.cells[submodel]
+            location, scale = reparameterised.cells[submodel]
             if follows_parameters(factors, self.rule, submodel):
                 observed[ids] = (observed[ids] - location[:, None]) / scale[:, None]
             else:
@@ -151,7 +155,7 @@ class Target:
                     np.inf if submodel.trials is None else submodel.trials[factors.row[span][missing]]
                 )
                 spread[ids] = np.maximum(spread[ids], 1.0)
-        for group, (_, update) in anchors.effects.items():
+        for group, (_, update) in reparameterised.effects.items():
             for column, ids in enumerate(factors.unknowns.effects[group].ids):
                 centre[ids] = -update.pull[column]
                 spread[ids] = np.sqrt(sum(np.square(row[column]) for row in update.lower[column:]))

@@ -10,7 +10,7 @@ from mnarformula.engine.autodiff.trace import Tape, Vector
 from mnarformula.engine.likelihood.elimination import Tables
 from mnarformula.engine.likelihood.factors import Factors
 from mnarformula.engine.likelihood.gaussian import log_standard_normal
-from mnarformula.engine.likelihood.reparameterisation import Anchors
+from mnarformula.engine.likelihood.reparameterisation import Reparameterisation
 from mnarformula.engine.quadrature.plan import CLOSED, INPUT, NODES
 from mnarformula.engine.quadrature.rules import Rule
 from mnarformula.formula.refs import Lookup, Ref, Values
@@ -32,7 +32,7 @@ def follows_parameters(factors: Factors, rule: Rule, submodel: SubModel) -> bool
     return not factors.unknowns.discrete[ids].any() and not np.isfinite(rule.plan.kinks[ids]).any()
 
 
-class Reader:
+class BlockValues:
     """Puts a block's nodes on the tape, and reads variables at the entries of its tables.
 
     Attributes
@@ -53,12 +53,12 @@ class Reader:
         factors: Factors,
         rule: Rule,
         nodes: np.ndarray,
-        anchors: Anchors,
+        reparameterised: Reparameterisation,
         members: np.ndarray,
     ):
-        self.factors, self.parameters, self.members = factors, anchors.parameters, members
+        self.factors, self.parameters, self.members = factors, reparameterised.parameters, members
         self._unknowns, self._mode = factors.unknowns, rule.plan.mode
-        self._tape, self._rule, self._anchors = tape, rule, anchors
+        self._tape, self._rule, self._reparameterised = tape, rule, reparameterised
         self.axes, self._member_axis = np.unique(rule.plan.axis[members], return_inverse=True)
         self.axis_size = rule.axis_size[self.axes]
         self._lengths = self.axis_size[self._member_axis]
@@ -67,7 +67,7 @@ class Reader:
         self._first_node = first - first[np.searchsorted(self._strand, self._strand)]
         self._submodels = list(self._unknowns.cells)
         self.assigned: list[tuple[Vector, np.ndarray]] = []
-        self._line = {(strand, INPUT): values for strand, values in anchors.values.items()}
+        self._line = {(strand, INPUT): values for strand, values in reparameterised.values.items()}
         self._raw: dict[tuple[int, int], Values] = {}
 
         places = runs(starts(rule.axis_size)[self.axes], self.axis_size)
@@ -75,7 +75,7 @@ class Reader:
         self.log_weights = tape.in_workspace(self.weights[0])
         for strand in np.unique(self._strand[self._strand < len(self._submodels)]):
             self._place_cells(strand, nodes)
-        for group in anchors.effects:
+        for group in reparameterised.effects:
             self._place_effects(group)
 
     def _nodes(self, strand: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -98,7 +98,7 @@ class Reader:
         if follows_parameters(self.factors, self._rule, submodel):
             response = self.factors.response[self.factors.span[submodel]]
             index = np.searchsorted(response[response >= 0], ids)
-            location, scale = (take(part, index) for part in self._anchors.cells[submodel])
+            location, scale = (take(part, index) for part in self._reparameterised.cells[submodel])
             values = location + scale * values
             self.log_weights = self.log_weights + add_at(np.log(scale), on_axis, self.log_weights.size)
         self._line[strand, NODES] = values
@@ -108,7 +108,7 @@ class Reader:
         strands = self._unknowns.strand[first_ids]
         ids, _, on_axis = self._nodes(strands[0])
         if ids.size:
-            factor, update = self._anchors.effects[group]
+            factor, update = self._reparameterised.effects[group]
             update = update.at(ids - first_ids[0])
             standard = update.effects([self._adaptable(self._nodes(strand)[1]) for strand in strands])
             self._line |= {
@@ -162,7 +162,7 @@ class Reader:
                 member = np.searchsorted(self.members, ids[own])
                 index = tables.along(which[own], self._member_axis[member], self._first_node[member])
             else:
-                index = np.repeat(self._anchors.place_in_strand[ids[own]], sizes[own])
+                index = np.repeat(self._reparameterised.place_in_strand[ids[own]], sizes[own])
             parts.append((runs(first[own], sizes[own]), self._source(strand, mode, line is None), index))
         return assemble(sizes.sum(), parts)
 

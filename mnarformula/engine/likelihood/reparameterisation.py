@@ -19,9 +19,9 @@ from mnarformula.engine.autodiff.arrays import (
 )
 from mnarformula.engine.likelihood.factors import Factors
 from mnarformula.engine.likelihood.gaussian import (
-    Update,
-    auxiliaries,
+    EffectPosterior,
     effect_factor,
+    family_parameters,
     log_standard_normal,
     standardised_columns,
 )
@@ -30,7 +30,7 @@ from mnarformula.formula.refs import Ref, Values
 from mnarformula.spec.types import GroupEffects, Predictor, SubModel
 
 
-class Anchors:
+class Reparameterisation:
     """The first section of the tape. It also runs on plain arrays.
 
     Parameters
@@ -53,7 +53,7 @@ class Anchors:
         Where each input is among those.
     cells : dict of SubModel to (vector, vector)
         The location and scale of each missing response that is a factor.
-    effects : dict of GroupEffects to (Matrix, Update)
+    effects : dict of GroupEffects to (Matrix, EffectPosterior)
         The effects' Cholesky factor, and the approximate posterior of every group.
     """
 
@@ -74,7 +74,7 @@ class Anchors:
         )
         self.parameters, self.log_density = parameters, 0.0
         self.cells: dict[SubModel, tuple[Values, Values]] = {}
-        self.effects: dict[GroupEffects, tuple[Matrix, Update]] = {}
+        self.effects: dict[GroupEffects, tuple[Matrix, EffectPosterior]] = {}
         self.values = {
             strand: self._given(ids[self._is_input[ids]])
             for strand, ids in enumerate(factors.unknowns.strands)
@@ -83,16 +83,18 @@ class Anchors:
         for submodel, span in factors.span.items():
             has_groups = any(predictor.groups for predictor in submodel.all_predictors)
             if has_groups or ((factors.response[span] >= 0).any() and submodel.family.support != "levels"):
-                self._anchor(submodel, factors.response[span])
+                self._reparameterise(submodel, factors.response[span])
 
     def _given(self, ids: np.ndarray) -> Values:
         return take(self._inputs, self._place[ids])
 
-    def _anchor(self, submodel: SubModel, response: np.ndarray) -> None:
+    def _reparameterise(self, submodel: SubModel, response: np.ndarray) -> None:
         factors, family = self._factors, submodel.family
         rows = factors.row[factors.span[submodel]]
         sides = [np.flatnonzero(response < 0), np.flatnonzero(response >= 0)]
-        seen, gaps = (auxiliaries(submodel, self._unmoved, rows[side], factors.panel.wave) for side in sides)
+        seen, gaps = (
+            family_parameters(submodel, self._unmoved, rows[side], factors.panel.wave) for side in sides
+        )
         if submodel.log_sigma:
             seen["sigma"], gaps["sigma"] = map(
                 np.exp, self._predict(submodel, submodel.log_sigma, sides, None)
@@ -101,13 +103,13 @@ class Anchors:
         eta = []
         for level, predictor in enumerate(submodel.predictors, 1):
             informs = predictor.groups and observed.size
-            working = family.working(observed, {**seen, "level": level}) if informs else None
+            working = family.working_response(observed, {**seen, "level": level}) if informs else None
             eta.append(self._predict(submodel, predictor, sides, working)[1])
         ids = response[sides[1]]
         if family.support == "levels" or not ids.size:
             return
         location, scale = self.cells[submodel] = tuple(
-            spread(part, ids.size) for part in family.anchor(eta, gaps)
+            spread(part, ids.size) for part in family.location_and_scale(eta, gaps)
         )
         inputs = np.flatnonzero(self._is_input[ids])
         if self._movable is not None and inputs.size:
@@ -151,7 +153,7 @@ class Anchors:
                 )
                 residuals = (working[0] - eta[0]) * weight
             weighted = [column * weight for column in standardised_columns(columns[0], factor)]
-            update = Update.of(weighted, residuals, group.index[rows[0]], len(group.levels))
+            update = EffectPosterior.of(weighted, residuals, group.index[rows[0]], len(group.levels))
             self.effects[group] = factor, update
             effects = self._settle(predictor, group, factor, update)
             for side, (part, own) in enumerate(zip(columns, rows, strict=True)):
@@ -169,7 +171,7 @@ class Anchors:
         return variance
 
     def _settle(
-        self, predictor: Predictor, group: GroupEffects, factor: Matrix, update: Update
+        self, predictor: Predictor, group: GroupEffects, factor: Matrix, update: EffectPosterior
     ) -> list[Values]:
         """Give every group's effects: its inputs if it has them, and otherwise its approximate mean."""
         unknowns = self._factors.unknowns

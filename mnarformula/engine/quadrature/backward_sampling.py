@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from mnarformula.engine.autodiff.arrays import dot, join, spread, starts
 from mnarformula.engine.autodiff.trace import Tape, length
 from mnarformula.engine.likelihood.block import Block
-from mnarformula.engine.likelihood.gaussian import Update
+from mnarformula.engine.likelihood.gaussian import EffectPosterior
 
 
 class Trace:
@@ -45,6 +45,6 @@ class Trace:
             pull = [values[rows, next(following) + entry] for _ in closed.update.pull]
             lower = [[values[rows, next(following) + entry] for _ in row] for row in closed.update.lower]
             factor = [[values[rows, next(following)] for _ in row] for row in closed.factor]
-            standard = Update(lower, pull).effects(rng.standard_normal((len(pull), *entry.shape)))
+            standard = EffectPosterior(lower, pull).effects(rng.standard_normal((len(pull), *entry.shape)))
             for ids, row in zip(closed.ids, factor, strict=True):
                 drawn[:, ids] = dot(row, standard)

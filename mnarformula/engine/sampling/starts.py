@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mnarformula.engine.likelihood.gaussian import auxiliaries
+from mnarformula.engine.likelihood.gaussian import family_parameters
 from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.sampling.laplace import two_sided
 from mnarformula.formula.refs import Ref
@@ -102,8 +102,8 @@ def _regression(
     complete = ~(factors.reads[span] @ ~factors.unknowns.is_effect)
     used = complete if complete.sum() > 3 * free.sum() else used
     rows, matrix = factors.row[span][used], factors.typical_design(submodel, predictor)[used]
-    aux = {"sigma": 1.0, **auxiliaries(submodel, guess, rows, factors.panel.wave)}
-    response = submodel.family.working(
+    aux = {"sigma": 1.0, **family_parameters(submodel, guess, rows, factors.panel.wave)}
+    response = submodel.family.working_response(
         submodel.to_line(factors.panel.read(Ref(submodel.response), rows)), aux
     )[0]
     common, offsets = matrix[:, : free.size], matrix[:, free.size :].sum(axis=1)

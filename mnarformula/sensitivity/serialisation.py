@@ -13,7 +13,7 @@ import pandas as pd
 
 from mnarformula.engine.posterior import DesignErrors, Posterior
 from mnarformula.errors import MnarError
-from mnarformula.formula.steps import Range
+from mnarformula.formula.transforms import Range
 from mnarformula.results.estimands import (
     Analysis,
     AverageMedian,

@@ -15,7 +15,7 @@ from mnarformula.spec.types import Spec, SubModel
 from mnarformula.wording import listing, squeeze
 
 
-def carried_over[M: ModelLike](base: M, variant: M) -> tuple[M, list[str]]:
+def without_stale_priors[M: ModelLike](base: M, variant: M) -> tuple[M, list[str]]:
     """Take from a variant the priors that would mean something else in it, and name them.
 
     Raises

@@ -63,7 +63,7 @@ def test_draws_do_not_depend_on_the_number_of_cores(fit, monkeypatch):
 def test_what_is_kept_goes_with_the_fit(fit):
     brief = afresh(fit)
     brief.imputations()
-    drawn = weakref.ref(kept.kept_for(brief.model.spec, brief.posterior)["first"])
+    drawn = weakref.ref(kept.cache_for(brief.model.spec, brief.posterior)["first"])
     del brief
     gc.collect()
     assert drawn() is None
