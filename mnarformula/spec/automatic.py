@@ -335,7 +335,7 @@ class AutomaticModels:
             if gaps or model_frame.varies_within(Ref(column), sample.name):
                 return False
         sizes = np.bincount(sample.group(factor))
-        return sizes.size > 1 and np.count_nonzero(sizes > 1) > 1
+        return sizes.size > 1 and int(np.count_nonzero(sizes > 1)) > 1
 
     def _is_complete(self, term: str) -> bool:
         variables = self.model_frame.panel.variables

@@ -281,7 +281,12 @@ def _shift_only_column(statements: Statements) -> str | None:
     definition, mixture = statements.definition, statements.definition.pattern_mixture
     if mixture is None or mixture.shifts_by_event:
         return None
-    read = {*statements.predictors, *statements.groups, *statements.main.left_names, *definition.fill}
+    read: set[str | None] = {
+        *statements.predictors,
+        *statements.groups,
+        *statements.main.left_names,
+        *definition.fill,
+    }
     read |= {
         *statements.auxiliaries,
         definition.id,

@@ -60,7 +60,7 @@ def _calls(spec: Spec) -> Iterator[Elementwise]:
 
 def require_registered(saved: Fingerprints) -> None:
     """Refuse a saved model, naming everything that it needs and that is not registered."""
-    known = {"family": REGISTERED, "function": custom_functions()}
+    known = {"family": set(REGISTERED), "function": set(custom_functions())}
     lacking = [(kind, name) for kind, names in saved.items() for name in names if name not in known[kind]]
     if lacking:
         needs = " and ".join(f"the {kind} {name!r}" for kind, name in lacking)

@@ -235,7 +235,7 @@ def _range(
 ) -> Range:
     """Find the values that imputations may take. A `normal` model keeps only the bounds that it could reach."""
     lows, highs = [], []
-    for origin in {0.0 if ends.low >= 0 else None, floor} - {None}:
+    for origin in {each for each in (0.0 if ends.low >= 0 else None, floor) if each is not None}:
         if not logged or origin != (floor or 0.0):
             lows.append((origin + ends.low) / 2)
         elif ends.step:

@@ -50,12 +50,12 @@ def _notes(survey: Survey) -> list[str]:
     notes = []
     if unweighted := np.count_nonzero(survey.weights == 0):
         notes.append(
-            f"The weight is 0 for {counted(unweighted, 'person', 'people')}, who can be imputed but count "
+            f"The weight is 0 for {counted(int(unweighted), 'person', 'people')}, who can be imputed but count "
             "in no estimate."
         )
     if lonely := np.count_nonzero(survey.psus_by_stratum == 1):
         notes.append(
-            f"There is only one PSU in {counted(lonely, 'stratum', 'strata')}. Such a PSU is compared with "
+            f"There is only one PSU in {counted(int(lonely), 'stratum', 'strata')}. Such a PSU is compared with "
             "the whole sample, which errs towards wider intervals."
         )
     return notes

@@ -41,7 +41,9 @@ def plot_marginal_means(fit: FitLike, by: str | Sequence[str], ax: Axes | None) 
         rows, look = table.iloc[number::count], series(number)
         dodged = x + step * min(0.08, 0.5 / count) * (number - (count - 1) / 2)
         ax.vlines(dodged, rows["lower"], rows["upper"], color=look["color"], linewidth=1.2)
-        (line,) = ax.plot(dodged, rows["mean"], **look | ({} if over_time else {"linestyle": ""}))
+        if not over_time:
+            look = look | {"linestyle": ""}
+        (line,) = ax.plot(dodged, rows["mean"], **look)
         if names[1:]:
             entries[", ".join(map(str, rows.index[0][1:]))] = line
     ax.set_xticks(x, [literal(wave_text(tick), 14) for tick in ticks])

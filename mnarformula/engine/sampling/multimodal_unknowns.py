@@ -99,7 +99,7 @@ def _climb(
     """Give starts by `columns`: where each climb ends. Rprop gives every coordinate a step size of its own."""
     points = np.tile(point, (_STARTS.size, 1))
     points[:, columns] = rng.permuted(np.tile(_STARTS[:, None], columns.size), axis=0)
-    steps, before = np.full((_STARTS.size, columns.size), _LONGEST_STEP), 0.0
+    steps, before = np.full((_STARTS.size, columns.size), _LONGEST_STEP), np.zeros(columns.size)
     for _ in range(_STEPS):
         slopes = work.gradients(target, points)[:, columns]
         # Where the density is undefined, head back towards the middle.

@@ -49,7 +49,7 @@ class _Component:
         return np.linalg.inv(self.root).T
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        bent, log_slope = (points - self.centre) / self.scale, 0.0
+        bent, log_slope = (points - self.centre) / self.scale, np.zeros(len(points))
         if (skewed := self.power != 1).any():
             bent[:, skewed], log_slopes = _bend(bent[:, skewed], self.power[skewed])
             log_slope = log_slopes.sum(axis=1)
