@@ -10,6 +10,7 @@ from mnarformula.display.plots import grid_plots
 from mnarformula.display.plots.cells import FAILED
 from mnarformula.display.responses import family_in_full
 from mnarformula.display.text.printout import design_facts
+from mnarformula.results.estimands import Analysis
 from mnarformula.results.predictive_checks import unexplained_runs
 from mnarformula.results.protocols import FitLike, ModelLike
 from mnarformula.sensitivity.arguments import name_of_zero
@@ -106,13 +107,24 @@ def of_study(study: StudyLike) -> Display:
     """Show the quantities under each model, and their range."""
     size = counted(len(study.fits) - len(study.repeats), "model")
     size += "" if study.grid is None else f" and {counted(len(study.grid), 'cell')}"
+    intervals = intervals_text(study)
     return f"Study of {size}: {study.model.spec.interest.formula}", [
         *notes(study),
         *([] if study.grid is None else failed_cells(study.grid)),
-        Piece("table", tables.by_model(study), "Posterior means and 95% intervals"),
+        Piece("table", tables.by_model(study), intervals[0].upper() + intervals[1:]),
         Piece("table", tables.ranges(study), f"Range over {range_text(study)}"),
         Piece("note", f"Seed {study.seed}. See conclusions(), against_mar(), plot() and report(path)."),
     ]
+
+
+def intervals_text(study: StudyLike) -> str:
+    """Say what kind of estimates and intervals a study's quantities have."""
+    pooled = [isinstance(quantity, Analysis) for quantity in study.quantities.values()]
+    if all(pooled):
+        return "estimates and 95% intervals by Rubin's rules"
+    return "posterior means and 95% intervals" + (
+        ", except where Rubin's rules are named" if any(pooled) else ""
+    )
 
 
 def range_text(study: StudyLike) -> str:

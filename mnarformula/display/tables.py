@@ -13,7 +13,7 @@ from mnarformula.display.plots.cells import FAILED
 from mnarformula.display.text.printout import completions
 from mnarformula.results.compare import side_by_side
 from mnarformula.results.precision import estimate_style
-from mnarformula.results.quantities import UNDER_MAR
+from mnarformula.results.quantities import UNDER_MAR, follow_up_text, interval_end_error
 from mnarformula.sensitivity.implied import implied_differences
 from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, MAR
 from mnarformula.spec.assumptions import prior_lines, row_counts, title
@@ -73,7 +73,15 @@ def extremes(table: pd.DataFrame, deltas: Sequence[str]) -> Table:
 def definitions(study: Study) -> Table:
     """Define the quantities, but for the parameters that go by their own labels."""
     rows = [
-        (name, definition(quantity, study.model.spec))
+        (
+            name,
+            ", ".join(
+                filter(
+                    None,
+                    (definition(quantity, study.model.spec), follow_up_text(study.model.built, quantity)),
+                )
+            ),
+        )
         for name, quantity in study.quantities.items()
         if not (isinstance(quantity, str) and quantity == name)
     ]
@@ -90,6 +98,51 @@ def by_model(study: Study) -> Table:
         return Table.of(("model", *names.values()), rows)
     rows = [(names[name], *(found.get((model, name), blank) for model in study.fits)) for name in names]
     return Table.of(("quantity", *study.fits), rows)
+
+
+def pooled(study: Study) -> Table:
+    """Give each model's analyses by Rubin's rules in full."""
+    rows = [
+        (
+            row["quantity"],
+            row["model"],
+            estimate(row),
+            row["sd"],
+            figure(row["df"], ",.0f") if row["df"] < 10_000 else Cell("large", "number"),
+            Cell("< 0.001" if row["p"] < 0.001 else f"{row['p']:.3f}", "number"),
+            figure(row["missing_information"], ".0%"),
+        )
+        for row in study.summary().to_dict("records")
+        if pd.notna(row.get("df"))
+    ]
+    columns = (
+        "quantity",
+        "model",
+        "estimate (95% interval)",
+        "standard error",
+        "df",
+        "p-value",
+        "missing information",
+    )
+    return Table.of(columns, sorted(rows, key=lambda row: list(study.quantities).index(row[0])))
+
+
+def monte_carlo_errors(study: Study) -> Table:
+    """Give the Monte Carlo errors of the reference model's estimates, and of the ends of their intervals."""
+    outcome = study.outcomes[study.reference]
+    rows = [
+        (
+            name,
+            estimate(row),
+            figure(row["mcse_mean"], ".2g"),
+            *(figure(interval_end_error(outcome.draws[name], side), ".2g") for side in ("lower", "upper")),
+        )
+        for name, row in outcome.summary.iterrows()
+        if row["sd"] > 0
+    ]
+    return Table.of(
+        ("quantity", ESTIMATE, "error of the estimate", "of the lower end", "of the upper end"), rows
+    )
 
 
 def against_mar(study: Study) -> Table:

@@ -139,12 +139,17 @@ def narrower_intervals(
             rows = rows.set_index("quantity").loc[[name, pooled]]
             posterior, rubin = written(rows, narrowest_style(rows))
             narrower = (rows["upper"] - rows["lower"]).idxmin()
+            (lower, upper), null = (
+                rows.drop(narrower)[["lower", "upper"]].iloc[0],
+                no_effect(quantities[name]),
+            )
+            verdict = f"{'includes' if lower <= null <= upper else 'excludes'} {null:g}"
             wider = "that of Rubin's rules" if narrower == name else "the posterior interval"
             paragraphs[narrower] = (
                 f"Under {'the base model' if model == BASE else quoted([model])}, {name} is {posterior} with the 95% "
                 f"posterior interval, which takes the reference-based assumption as true. It is {rubin} with the 95% "
                 "interval by Rubin's rules, which analyse each completed data set as if it had been observed. The "
-                f"conclusions rest on the wider, which is {wider}."
+                f"conclusions rest on the wider, which is {wider}. That interval {verdict}."
             )
             break
     return paragraphs

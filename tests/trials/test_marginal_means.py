@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import mnarformula as mf
 
@@ -40,7 +41,7 @@ def test_they_follow_a_shift(make_trial, fit_at):
 
 
 def test_the_plot_runs_over_time(fit):
-    ax = fit.plot_marginal_means(["arm", "week"])
+    ax = fit.plot_marginal_means(["arm", "week"], ax=Figure().add_subplot())
     drawn = [line.get_ydata() for line in ax.lines]
     np.testing.assert_allclose(np.ravel(drawn), fit.marginal_means(["arm", "week"])["mean"])
     assert ax.get_xlabel() == "week"

@@ -29,10 +29,11 @@ def test_it_names_both_intervals_and_concludes_from_the_wider(study):
     ancova = study.fits["base"].estimate(mf.Analysis("change ~ arm + baseline", "arm[drug]", "visit == 4"))
     assert base.sd[POOLED] == pytest.approx(ancova.sd.item()) and base.sd[POOLED] > 1.1 * base.sd["effect"]
     both, conclusion = study.conclusions()
-    assert "posterior interval" in both and both.endswith("the wider, which is that of Rubin's rules.")
+    assert "posterior interval" in both and both.endswith("that of Rubin's rules. That interval excludes 0.")
     assert POOLED in conclusion and "95% interval lies" in conclusion and "lies" not in both
 
 
+@pytest.mark.slow
 def test_it_draws_no_conclusion_from_a_posterior_interval_alone(model):
     doubled = {"twice": 2 * EFFECT["effect"]}
     (text,) = mf.study(model, {}, [0], doubled, **QUIET).conclusions()

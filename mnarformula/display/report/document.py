@@ -30,6 +30,7 @@ from mnarformula.display.plots.study_plots import (
 from mnarformula.display.plots.style import offscreen, to_data_uri
 from mnarformula.display.report.labels import Labels
 from mnarformula.display.report.methods import SOURCE, methods_paragraph, versions
+from mnarformula.display.report.trial import estimand_section
 from mnarformula.display.responses import has_units
 from mnarformula.display.text.dag import boxes_of
 from mnarformula.display.text.equations import sections_of
@@ -40,9 +41,11 @@ from mnarformula.results.conditional_means import is_linear
 from mnarformula.results.nonresponse import by_response, missing_information
 from mnarformula.results.quantities import is_intercept, no_effect
 from mnarformula.sensitivity.arguments import name_of_zero
+from mnarformula.sensitivity.conclusions import narrower_intervals
 from mnarformula.sensitivity.implied import delta_models
 from mnarformula.sensitivity.mar_fits import BASE, MAR
 from mnarformula.sensitivity.protocols import GridLike, StudyLike
+from mnarformula.sensitivity.reference_based import is_reference_based
 from mnarformula.wording import counted
 
 # With no `quantities`, a study tracks every coefficient. All are tabulated, but only this many are drawn.
@@ -67,6 +70,7 @@ def write_report(
     words, checks = _labels(study, labels), _quietly(tables.checks, study.fits[study.reference])
     sections = {
         "Results": partial(_results, checks=checks),
+        "The estimand": estimand_section,
         "What is missing": _data,
         _MODEL: _model,
         "Sensitivity to the assumptions": _assumptions,
@@ -177,6 +181,7 @@ def _results(study: StudyLike, checks: Table) -> Iterator[Piece]:
     yield from (Piece("text", sentence) for sentence in study.conclusions()[: len(study.quantities)])
     yield from (note for note in notes if note.kind != "alert")
     yield Piece("table", tables.definitions(study), "What is estimated.")
+    yield Piece("table", tables.pooled(study), "The analyses of the completed data, pooled by Rubin's rules.")
     if study.grid is not None:
         yield from notebook.failed_cells(study.grid)
     yield Piece("table", tables.ranges(study), f"The range of results over {notebook.range_text(study)}.")
@@ -280,7 +285,7 @@ def _model(study: StudyLike) -> Iterator[Piece]:
 
 def _assumptions(study: StudyLike) -> Iterator[Piece]:
     yield Piece("table", tables.differences(study), "The models.")
-    yield Piece("table", tables.by_model(study), "The quantities: posterior means and 95% intervals.")
+    yield Piece("table", tables.by_model(study), f"The quantities: {notebook.intervals_text(study)}.")
     caption = (
         "What moves each estimate. The change of estimator is a model's MAR estimate minus the base model's. "
         "The effect of the missing data is its estimate as stated minus its own under MAR."
@@ -345,7 +350,9 @@ def _parameters(study: StudyLike) -> Iterator[Piece]:
         caption += " A delta that the base model estimates is shown at its mean."
     yield Piece("table", tables.extremes(study.extremes(), grid.deltas), caption)
     surface, summary = has_surface(grid), grid.summary()
-    for name in _drawn(study):
+    borrowing = [name for name, fit in study.fits.items() if is_reference_based(fit.model.built)]
+    narrower = narrower_intervals(study.summary(), borrowing, study.quantities)
+    for name in (name for name in _drawn(study) if name not in narrower):
         cells = summary[(summary["quantity"] == name) & ~summary["failed"]]
         spans = [cells[column].max() - cells[column].min() for column in ("mean", "lower", "upper")]
         # The ends of an interval have twice the Monte Carlo error of a mean.
@@ -360,7 +367,7 @@ def _parameters(study: StudyLike) -> Iterator[Piece]:
                 f"The estimate of “{name}” in every cell.",
             )
         if surface and not flat:
-            yield _figure(partial(study_contour, study, name), f"Contours of the posterior mean of “{name}”.")
+            yield _figure(partial(study_contour, study, name), f"Contours of the estimate of “{name}”.")
         if (null := no_effect(study.quantities[name])) is not None:
             yield _tipping(grid, name, null)
     if study.truth is not None and surface:
@@ -389,18 +396,20 @@ def _tipping(grid: GridLike, name: str, null: float) -> Piece:
         )
     rows = [
         (
-            f"{row['event']} {null:g}",
+            row["conclusion"],
             row["along"],
             *(round(row[label], 12) for label in grid.deltas),
             figure(row["mcse"], ".2g"),
         )
         for row in points.head(_MOST_ROWS).to_dict("records")
     ]
-    caption = f"Tipping points of “{name}”, nearest to deltas of 0 first"
+    caption = (
+        f"Tipping points of “{name}”, where its 95% interval meets {null:g}, nearest to deltas of 0 first"
+    )
     caption += f" ({_MOST_ROWS} of {len(points)})." if len(points) > _MOST_ROWS else "."
     return Piece(
         "table",
-        Table.of(("the 95% interval", "moving outwards in", *grid.deltas, "Monte Carlo error"), rows),
+        Table.of(("the result", "moving outwards in", *grid.deltas, "Monte Carlo error"), rows),
         caption,
     )
 
@@ -438,6 +447,8 @@ def _computation(study: StudyLike) -> Iterator[Piece]:
         )
         names = [cell_name(study.grid, row) for _, row in worst.iterrows()]
         yield Piece("table", tables.diagnostics(worst, names, "cell"), caption)
+    caption = f"Monte Carlo errors under the {study.reference} model: how much another seed would change each figure."
+    yield Piece("table", tables.monte_carlo_errors(study), caption)
     rows = [
         (label, estimate(row), row["information"])
         for label, row in study.fits[study.reference].diagnose().deltas.iterrows()

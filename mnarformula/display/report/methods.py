@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mnarformula.display.naming import SAMPLERS, fixed_values
+from mnarformula.results.pooling import Analysed
 from mnarformula.sensitivity.conclusions import quoted
 from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, FREE_DELTA, MAR, NO_DRAWS, NOT_TRIED
 from mnarformula.spec.assumptions import mechanism, residuals_text, row_counts, variable_assumptions
@@ -172,6 +173,17 @@ def _grid(study: Study) -> list[str]:
     ]
 
 
+def _pooling(study: Study) -> list[str]:
+    results = study.outcomes[study.reference].draws
+    return [
+        f"For “{name}” we instead analysed {len(result.estimates):,} completed data sets, and pooled the results by "
+        "Rubin's rules"
+        + (", with Barnard and Rubin's degrees of freedom." if np.isfinite(result.df) else ".")
+        for name, result in results.items()
+        if isinstance(result, Analysed)
+    ]
+
+
 def _computation(study: Study) -> list[str]:
     repeats = study.repeats
     outcomes = [outcome for name, outcome in study.outcomes.items() if name not in repeats]
@@ -189,5 +201,6 @@ def _computation(study: Study) -> list[str]:
     return [
         f"Models were fitted by {' or '.join(sorted(methods))} in mnarformula {__version__} (seed "
         f"{study.seed}), and we report posterior means with 95% equal-tailed credible intervals.",
+        *_pooling(study),
         checks,
     ]
