@@ -34,14 +34,17 @@ def find_modes(
 ) -> tuple[Rules, list[Mode]]:
     """Give every mode of any weight, heaviest first, and rules that are roughly accurate around them.
 
-    `guesses` are further starts, as rows of parameters.
+    `guesses` are further starts, as rows of parameters: the other modes of a like model, from whose main mode
+    `target` starts.
     """
     target, candidates = _search(target, rng, work, guesses)
     candidates.sort(key=lambda mode: -mode.log_mass)
     # A coarse rule can lose half of every integral, and so make a mode look far lighter than it is.
     numbers = ~target.placement.levels[target.rule.members]
     lowest = candidates[0].log_mass + 2 * np.log(_NEGLIGIBLE) - np.log(2) * numbers.sum()
-    rules, first = _refined(target.placed(candidates[0].placement), candidates[0], rng, work)
+    # A lone mode that follows a like model's needs no scan yet, as every sampler makes one before it draws.
+    scan_all = guesses is None or len(candidates) > 1
+    rules, first = _refined(target.placed(candidates[0].placement), candidates[0], rng, work, scan_all)
     found, others = {first: rules}, [each for each in candidates[1:] if each.log_mass > lowest]
     ripple = _ripple(target.placed(candidates[0].placement), rules.finer, first, rng) if others else 0.0
     tried = 1
@@ -77,10 +80,13 @@ def _apart(candidate: Mode, mode: Mode, rules: Rules, ripple: float) -> bool:
     return rules.finer.values(line).min() < min(candidate.logp - ripple, mode.logp)
 
 
-def _refined(target: Target, mode: Mode, rng: np.random.Generator, work: Work) -> tuple[Rules, Mode]:
+def _refined(
+    target: Target, mode: Mode, rng: np.random.Generator, work: Work, scan_all: bool = True
+) -> tuple[Rules, Mode]:
     """Make the rule accurate around a mode and climb again, until the mode stays where it is."""
     for _ in range(_MOST_REFINEMENTS):
-        rules = calibrate(target, typical_draws(target, [mode], CHECK_POINTS // 2, rng), work, ROUGH_AIM)
+        points = typical_draws(target, [mode], CHECK_POINTS // 2, rng)
+        rules = calibrate(target, points, work, ROUGH_AIM, scan_all=scan_all)
         if rules.finer is target or (better := climb(rules.finer, mode.point, work, mode.metric)) is None:
             break
         moved, mode = mode.distance(better.point), better
