@@ -319,3 +319,9 @@ def test_pymc_samples_a_registered_family_and_function_as_we_do(role):
         model = mf.Model("y ~ asinh(v)", data, impute=mf.Impute("v ~ z", "gumbel"))
     options = QUICK | {"chains": 2, "cores": 1, "draws": 1000}
     assert_agree(model.fit(**options), model.fit(inference_method="pymc", **options))
+
+
+def test_bambi_does_not_swap_in_its_own_family_of_the_same_name():
+    mf.register_family(type("Namesake", (Gumbel,), {"name": "vonmises"}))
+    with pytest.raises(mf.MnarError, match="registered vonmises family"):
+        mf.Model("y ~ z", simulated(Gumbel, beta=1.0), "vonmises").to_bambi()

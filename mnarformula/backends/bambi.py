@@ -18,6 +18,7 @@ from pymc.distributions.transforms import ordered
 
 from mnarformula.errors import MnarError, warn
 from mnarformula.families.base import Family
+from mnarformula.families.custom import RegisteredFamily
 from mnarformula.formula.export import BambiFormula, for_bambi
 from mnarformula.formula.expressions import Indicators
 from mnarformula.formula.parser.parse import parse
@@ -90,6 +91,8 @@ def _family(interest: SubModel) -> tuple[str | bambi.Family, dict[str, str] | No
     family = interest.family
     parent = "p" if family.support == "levels" or family.has_trials else "mu"
     links = {parent: family.link.name} | ({} if interest.log_sigma is None else {"sigma": "log"})
+    if isinstance(family, RegisteredFamily):  # A family of that name in Bambi may be another distribution.
+        raise MnarError(f"Bambi cannot take the registered {family.name} family. Use to_pymc().")
     if family.name in BUILTIN_FAMILIES:
         return family.name, links
     if family.own_pymc_name is None or type(family).pymc_arguments is not Family.pymc_arguments:
