@@ -198,7 +198,7 @@ class Model:
     @property
     def columns(self) -> list[str]:
         """The columns of the data that the model uses."""
-        used = {*self._built.columns, *self.definition.design_columns}
+        used = {*self._built.columns, *self.definition.design_columns, self.definition.until}
         return [name for name in self.definition.data.columns if name in used]
 
     @property

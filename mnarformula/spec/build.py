@@ -99,11 +99,7 @@ def build(definition: Definition, inherited: Inherited | None = None) -> Built:
     in_use = {*statements.predictors, *statements.groups, *statements.main.left_names[1:]}
     fill = {name: rule for name, rule in definition.fill.items() if name in in_use or not inherited.fill}
     model_frame, settled = read_data(statements, family, fill)
-    columns = tuple(
-        name
-        for name in definition.data.columns
-        if name in model_frame.panel.variables or name == definition.until
-    )
+    columns = tuple(name for name in definition.data.columns if name in model_frame.panel.variables)
     mixture = definition.pattern_mixture
     events = None if mixture is None else lay_out_events(model_frame, mixture)
 

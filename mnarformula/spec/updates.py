@@ -209,6 +209,10 @@ def complete_cases(built: Built, listwise: bool = False) -> tuple[Definition, In
         holders = (panel.source >= 0) & ~is_blank(parent.data[name])[panel.source]
         people = panel.person[rows[np.argsort(panel.source[rows])]]
         data[name] = parent.data[name].array[panel.highest(panel.source, holders)[people]]
+    if parent.until is not None:
+        # So may the end of follow-up, and without it the later waves would come back as absent ones.
+        stated = parent.data[parent.until].mask(is_blank(parent.data[parent.until]))
+        data[parent.until] = stated.groupby(parent.data[parent.id].array).transform("first").array[positions]
     if listwise and parent.time is not None and built.spec.interest.residuals is None:
         # Without waves, the deleted rows do not come back as absent ones.
         if panel.variables[parent.time].levels is not None:

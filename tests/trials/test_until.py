@@ -44,6 +44,12 @@ def test_an_empty_row_after_death_stays_empty(make_trial, fit_at):
     assert list(completed.index[completed.y.isna()]) == [15]
 
 
+def test_the_complete_cases_include_those_who_were_seen_until_they_died(make_trial):
+    data = make_trial(20).assign(death=lambda d: np.where((d.id == 3) & (d.week == 3), 1, np.nan))
+    spec = mf.Model("y ~ arm", data, **PANEL).complete_cases().spec
+    assert 3 in spec.panel.people and not np.isnan(spec.responses(spec.interest)).any()
+
+
 @pytest.mark.parametrize(("options", "measure"), [({}, lambda y: y), ({"of": "I(y > 1)"}, lambda y: y > 1)])
 def test_a_contrast_compares_those_who_are_alive(fit, options, measure):
     last = pd.concat(fit.complete(50)).query("week == 2")

@@ -17,9 +17,9 @@ _TAGS = {"interest": "", "covariate": "^{x}", "auxiliary": "^{w}", "missingness"
 _COEFFICIENTS = {"interest": r"\beta", "covariate": r"\phi", "auxiliary": r"\psi", "missingness": r"\theta"}
 _STRATEGIES = {
     "mar": "the mean under MAR",
-    "jump": "the reference group's mean after drop-out",
+    "jump": "the reference group's mean after the event",
     "copy": "the reference group's mean at every wave",
-    "increments": "own mean at drop-out, then the reference group's changes",
+    "increments": "own mean before the event, then the reference group's changes",
     "lmcf": "own last mean, carried forward",
 }
 
