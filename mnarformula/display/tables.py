@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -13,36 +13,32 @@ from mnarformula.display.plots.cells import FAILED
 from mnarformula.display.text.printout import completions
 from mnarformula.results.compare import side_by_side
 from mnarformula.results.precision import estimate_style
+from mnarformula.results.protocols import FitLike, ModelLike
 from mnarformula.results.quantities import UNDER_MAR, follow_up_text, interval_end_error
 from mnarformula.sensitivity.implied import implied_differences
 from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, MAR
+from mnarformula.sensitivity.protocols import GridLike, StudyLike
 from mnarformula.spec.assumptions import prior_lines, row_counts, title
 from mnarformula.spec.pattern_mixture import departure_sentences, shifted_gaps_sentence
 from mnarformula.spec.priors import prior_keys
 from mnarformula.wording import squeeze
-
-if TYPE_CHECKING:
-    from mnarformula.fit import Fit
-    from mnarformula.grid import Grid
-    from mnarformula.model import Model
-    from mnarformula.study import Study
 
 ESTIMATE = "mean (95% interval)"
 # A statistic of fewer values than this says too much about the people behind it.
 FEWEST = 5
 
 
-def counts(model: Model) -> Table:
+def counts(model: ModelLike) -> Table:
     """Count the people and rows."""
     return Table.of((), row_counts(model.built).items())
 
 
-def completion(model: Model) -> Table:
+def completion(model: ModelLike) -> Table:
     """Say how the covariates are carried, filled or imputed."""
     return Table.of(("covariate", "how it is handled"), completions(model.built))
 
 
-def parameters(fit: Fit) -> Table:
+def parameters(fit: FitLike) -> Table:
     """Summarise a fit's free parameters."""
     rows = [
         (label, estimate(row), row["sd"], figure(row["ess_bulk"], ",.0f"), figure(row["r_hat"], ".3f"))
@@ -51,7 +47,7 @@ def parameters(fit: Fit) -> Table:
     return Table.of(("parameter", ESTIMATE, "SD", "bulk ESS", "R-hat"), rows)
 
 
-def grid_values(grid: Grid) -> Table:
+def grid_values(grid: GridLike) -> Table:
     """List the values that each delta takes."""
     rows = []
     for label, column in grid.cells.items():
@@ -70,7 +66,7 @@ def extremes(table: pd.DataFrame, deltas: Sequence[str]) -> Table:
     return Table.of(("quantity", "fit", ESTIMATE, *deltas), rows)
 
 
-def definitions(study: Study) -> Table:
+def definitions(study: StudyLike) -> Table:
     """Define the quantities, but for the parameters that go by their own labels."""
     rows = [
         (
@@ -88,7 +84,7 @@ def definitions(study: Study) -> Table:
     return Table.of(("quantity", "definition"), rows)
 
 
-def by_model(study: Study) -> Table:
+def by_model(study: StudyLike) -> Table:
     """Give every quantity under every model; the longer of the two lists runs down the page."""
     found = {(row["model"], row["quantity"]): estimate(row) for row in study.summary().to_dict("records")}
     names = {name: describe(name, each, study.model.spec) for name, each in study.quantities.items()}
@@ -100,7 +96,7 @@ def by_model(study: Study) -> Table:
     return Table.of(("quantity", *study.fits), rows)
 
 
-def pooled(study: Study) -> Table:
+def pooled(study: StudyLike) -> Table:
     """Give each model's analyses by Rubin's rules in full."""
     rows = [
         (
@@ -127,7 +123,7 @@ def pooled(study: Study) -> Table:
     return Table.of(columns, sorted(rows, key=lambda row: list(study.quantities).index(row[0])))
 
 
-def monte_carlo_errors(study: Study) -> Table:
+def monte_carlo_errors(study: StudyLike) -> Table:
     """Give the Monte Carlo errors of the reference model's estimates, and of the ends of their intervals."""
     outcome = study.outcomes[study.reference]
     rows = [
@@ -145,7 +141,7 @@ def monte_carlo_errors(study: Study) -> Table:
     )
 
 
-def against_mar(study: Study) -> Table:
+def against_mar(study: StudyLike) -> Table:
     """Lay out `Study.against_mar`, to the precision of each MAR fit's interval. One model alone needs no table."""
     found = {(row["model"], row["quantity"]): row for row in study.summary().to_dict("records")}
     rows, mar_rows = [], study.mar_rows
@@ -173,7 +169,7 @@ def _signed(change: float, style: str) -> Cell:
     return Cell(f"+{cell.text}", cell.look) if change > 0 and cell != figure(0, style) else cell
 
 
-def comparison(study: Study, names: Sequence[str], reference: str) -> Table:
+def comparison(study: StudyLike, names: Sequence[str], reference: str) -> Table:
     """Set some models' parameters side by side, marking differences from one of them: the paper's Table 2."""
     table = side_by_side({name: study.fits[name] for name in names}, reference)
     rows = [(label, *(estimate(row[name]) for name in names)) for label, row in table.iterrows()]
@@ -184,12 +180,12 @@ def comparison(study: Study, names: Sequence[str], reference: str) -> Table:
     return Table.of(("parameter", *headings), rows)
 
 
-def flagged(name: str, fit: Fit) -> str:
+def flagged(name: str, fit: FitLike) -> str:
     """Name a fit, saying so if it failed its checks."""
     return f"{name} ({FAILED})" if fit.posterior.problems else name
 
 
-def differences(study: Study) -> Table:
+def differences(study: StudyLike) -> Table:
     """Say how each model departs from the base model: the paper's Table 3."""
     variants = {mar: name for name, mar in study.mar_rows.items() if mar not in (name, MAR)}
     rows, repeats = [], study.repeats
@@ -207,7 +203,7 @@ def differences(study: Study) -> Table:
     return Table.of(("model", "difference from the base model"), rows)
 
 
-def _departures(model: Model, base: Model) -> list[str]:
+def _departures(model: ModelLike, base: ModelLike) -> list[str]:
     own, theirs = _assumptions(model), _assumptions(base)
     found = [f"{key.partition(': ')[0]}: {text}" for key, text in own.items() if theirs.get(key) != text]
     found += [
@@ -230,11 +226,13 @@ def _departures(model: Model, base: Model) -> list[str]:
     return found
 
 
-def _parts(model: Model) -> dict[str, str]:
+def _parts(model: ModelLike) -> dict[str, str]:
     parts = {}
     for submodel in model.spec.submodels:
         link = submodel.family.link.name
-        parts[title(submodel)] = submodel.formula + f" ({link} link)" * (link != submodel.family.links[0])
+        parts[title(submodel)] = submodel.formula + (
+            "" if link == submodel.family.links[0] else f" ({link} link)"
+        )
     if (mixture := model.pattern_mixture) is not None:
         parts["Pattern mixture"] = (
             " ".join(departure_sentences(model.spec, mixture)).rstrip(".") or "no departure"
@@ -244,17 +242,17 @@ def _parts(model: Model) -> dict[str, str]:
     return parts
 
 
-def _assumptions(model: Model) -> dict[str, str]:
+def _assumptions(model: ModelLike) -> dict[str, str]:
     interest, residuals, by = model.spec.interest, model.definition.residuals, model.definition.residuals_by
     general = {"Family": interest.family.name, "Residuals": residuals + (f" for each {by}" if by else "")}
     return _parts(model) | general | {"Rows": f"{len(interest.rows):,}"}
 
 
-def _priors(model: Model) -> dict[str, str]:
+def _priors(model: ModelLike) -> dict[str, str]:
     return dict(line for submodel in model.spec.submodels for line in prior_lines(model.spec, submodel))
 
 
-def deltas(study: Study) -> Table:
+def deltas(study: StudyLike) -> Table:
     """Give each model's estimated deltas."""
     rows = [
         (row["model"], row["family"], row["delta"], estimate(row))
@@ -263,7 +261,7 @@ def deltas(study: Study) -> Table:
     return Table.of(("model", "family", "delta", ESTIMATE), rows)
 
 
-def implied(fits: Mapping[str, Fit], heading: str) -> Table:
+def implied(fits: Mapping[str, FitLike], heading: str) -> Table:
     """Say how far non-responders differ from comparable responders, under each fit that has deltas."""
     rows = []
     for name, fit in fits.items():
@@ -271,12 +269,13 @@ def implied(fits: Mapping[str, Fit], heading: str) -> Table:
             words = implied_differences(fit.model.built, fit.posterior)["words"]
             several = words.index.nunique() > 1
             rows += [
-                (flagged(name, fit), f"{submodel}: " * several + text) for submodel, text in words.items()
+                (flagged(name, fit), f"{submodel}: {text}" if several else text)
+                for submodel, text in words.items()
             ]
     return Table.of((heading, "what it implies"), rows)
 
 
-def validation(study: Study) -> Table:
+def validation(study: StudyLike) -> Table:
     """Lay out `Study.validate`: the paper's Table 4."""
     rows = [
         (
@@ -290,7 +289,7 @@ def validation(study: Study) -> Table:
     return Table.of(("model", "MSE: median (95% interval)", "CRPS", "Bayesian p-values"), rows)
 
 
-def ranges(study: Study) -> Table:
+def ranges(study: StudyLike) -> Table:
     """Lay out `Study.ranges`."""
     rows = []
     for name, row in study.ranges().dropna(subset="minimum").iterrows():
@@ -327,11 +326,11 @@ def diagnostics(table: pd.DataFrame, names: Sequence[str], heading: str) -> Tabl
     return Table.of((heading, "method", *checks), rows)
 
 
-def checks(fit: Fit) -> Table:
+def checks(fit: FitLike) -> Table:
     """Lay out `Fit.check`, marking the statistics that the replicates miss."""
     rows = []
     for row in fit.check().reset_index().to_dict("records"):
-        look = "number" + " marked" * (not 0.025 <= row["p_value"] <= 0.975)
+        look = "number" if 0.025 <= row["p_value"] <= 0.975 else "number marked"
         replicated = estimate(row, ("replicated", "lower", "upper"))
         if row["statistic"] != "largest residual":  # It is one person's.
             rows.append(
@@ -348,7 +347,7 @@ def checks(fit: Fit) -> Table:
     )
 
 
-def imputed(fit: Fit) -> Table:
+def imputed(fit: FitLike) -> Table:
     """Lay out `Fit.compare_imputed`, without the statistics that rest on very few values."""
     rows: list[tuple[Any, ...]] = [
         (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -68,7 +68,7 @@ def write_report(
     if target.is_dir() or not target.parent.is_dir():
         raise MnarError(f"Cannot write the report to {str(path)!r}: name a file in a folder that exists.")
     words, checks = _labels(study, labels), _quietly(tables.checks, study.fits[study.reference])
-    sections = {
+    sections: dict[str, Callable[[StudyLike], Iterable[Piece]]] = {
         "Results": partial(_results, checks=checks),
         "The estimand": estimand_section,
         "What is missing": _data,

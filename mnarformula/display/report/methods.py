@@ -5,7 +5,6 @@ from __future__ import annotations
 import platform
 from importlib.metadata import version
 from numbers import Real
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,12 +12,10 @@ from mnarformula.display.naming import SAMPLERS, fixed_values
 from mnarformula.results.pooling import Analysed
 from mnarformula.sensitivity.conclusions import quoted
 from mnarformula.sensitivity.mar_fits import BASE, COMPLETE_CASES, FREE_DELTA, MAR, NO_DRAWS, NOT_TRIED
+from mnarformula.sensitivity.protocols import StudyLike
 from mnarformula.spec.assumptions import mechanism, residuals_text, row_counts, variable_assumptions
 from mnarformula.version import __version__
 from mnarformula.wording import counted, join_with_and
-
-if TYPE_CHECKING:
-    from mnarformula.study import Study
 
 SOURCE = (
     "Mason, Richardson, Plewis and Best, “Strategy for modelling non-random missing data mechanisms in "
@@ -50,7 +47,7 @@ def versions() -> dict[str, str]:
     return own | {name: version(name) for name in _LIBRARIES}
 
 
-def methods_paragraph(study: Study) -> str:
+def methods_paragraph(study: StudyLike) -> str:
     """Describe the data, the base model, the sensitivity analyses and the computation."""
     sentences = [*_base_model(study), *_other_models(study), *_grid(study), *_computation(study)]
     sentences.append(
@@ -60,7 +57,7 @@ def methods_paragraph(study: Study) -> str:
     return " ".join(sentences)
 
 
-def _base_model(study: Study) -> list[str]:
+def _base_model(study: StudyLike) -> list[str]:
     model = study.model
     spec, counts = model.spec, row_counts(model.built)
     interest, missing = spec.interest, counts["responses missing"]
@@ -118,7 +115,7 @@ def _base_model(study: Study) -> list[str]:
     return sentences
 
 
-def _other_models(study: Study) -> list[str]:
+def _other_models(study: StudyLike) -> list[str]:
     fits, mar_rows = study.fits, study.mar_rows
     others = [text for name, text in _STANDARD.items() if name in fits]
     variants = [name for name, mar in mar_rows.items() if name != BASE and (name in fits or mar in fits)]
@@ -148,7 +145,7 @@ def _other_models(study: Study) -> list[str]:
     return sentences
 
 
-def _grid(study: Study) -> list[str]:
+def _grid(study: StudyLike) -> list[str]:
     grid, spec = study.grid, study.model.spec
     if grid is None or study.plausible is None:
         return []
@@ -173,7 +170,7 @@ def _grid(study: Study) -> list[str]:
     ]
 
 
-def _pooling(study: Study) -> list[str]:
+def _pooling(study: StudyLike) -> list[str]:
     results = study.outcomes[study.reference].draws
     return [
         f"For “{name}” we instead analysed {len(result.estimates):,} completed data sets, and pooled the results by "
@@ -184,7 +181,7 @@ def _pooling(study: Study) -> list[str]:
     ]
 
 
-def _computation(study: Study) -> list[str]:
+def _computation(study: StudyLike) -> list[str]:
     repeats = study.repeats
     outcomes = [outcome for name, outcome in study.outcomes.items() if name not in repeats]
     outcomes += () if study.grid is None else study.grid.outcomes

@@ -13,7 +13,7 @@ import math
 import numpy as np
 from numba import njit
 
-from mnarformula.engine.autodiff import special as f
+from mnarformula.engine.autodiff import special
 from mnarformula.engine.autodiff.disk_cache import cached
 
 EXP, LOG, LOG1P, EXPM1, SQUARE, SQRT, RECIPROCAL, POSITIVE_PART, STEP, LOG_EXPIT, LOG_NDTR, GAMMALN = range(
@@ -72,16 +72,16 @@ def _apply(code: int, out: np.ndarray, a: np.ndarray) -> None:
     n = out.size
     if code == EXP:
         for i in range(n):
-            out[i] = f.exp(a[i])
+            out[i] = special.exp(a[i])
     elif code == LOG:
         for i in range(n):
-            out[i] = f.log(a[i])
+            out[i] = special.log(a[i])
     elif code == LOG1P:
         for i in range(n):
-            out[i] = f.log1p(a[i])
+            out[i] = special.log1p(a[i])
     elif code == EXPM1:
         for i in range(n):
-            out[i] = f.expm1(a[i])
+            out[i] = special.expm1(a[i])
     elif code == SQUARE:
         for i in range(n):
             out[i] = a[i] * a[i]
@@ -99,13 +99,13 @@ def _apply(code: int, out: np.ndarray, a: np.ndarray) -> None:
             out[i] = 1.0 if a[i] > 0 else 0.0
     elif code == LOG_EXPIT:
         for i in range(n):
-            out[i] = f.log_expit(a[i])
+            out[i] = special.log_expit(a[i])
     elif code == LOG_NDTR:
         for i in range(n):
-            out[i] = f.log_ndtr(a[i])
+            out[i] = special.log_ndtr(a[i])
     else:
         for i in range(n):
-            out[i] = f.gammaln(a[i])
+            out[i] = special.gammaln(a[i])
 
 
 @_internal
@@ -134,13 +134,13 @@ def _pull_back(code: int, da: np.ndarray, d: np.ndarray, out: np.ndarray, a: np.
             da[i] += d[i] if a[i] > 0 else 0.0
     elif code == LOG_EXPIT:
         for i in range(n):
-            da[i] += d[i] / (1 + f.exp(a[i]))
+            da[i] += d[i] / (1 + special.exp(a[i]))
     elif code == LOG_NDTR:
         for i in range(n):
-            da[i] += d[i] * f.log_ndtr_slope(a[i], out[i])
+            da[i] += d[i] * special.log_ndtr_slope(a[i], out[i])
     elif code == GAMMALN:
         for i in range(n):
-            da[i] += d[i] * f.digamma(a[i])
+            da[i] += d[i] * special.digamma(a[i])
 
 
 @_internal
@@ -183,7 +183,7 @@ def _exponentiate(tops: np.ndarray, shares: np.ndarray, a: np.ndarray, ends: np.
             shares[i] = a[i] - top
         tops[k] = top
     for j in range(a.size):
-        shares[j] = f.exp(shares[j])
+        shares[j] = special.exp(shares[j])
 
 
 @_internal
@@ -197,7 +197,7 @@ def _logsumexp(out: np.ndarray, shares: np.ndarray, a: np.ndarray, ends: np.ndar
             total += shares[i]
         totals[k] = total
     for k in range(out.size):
-        out[k] += f.log(totals[k])
+        out[k] += special.log(totals[k])
 
 
 @_internal
@@ -211,7 +211,7 @@ def _log_dots(out: np.ndarray, scratch: np.ndarray, a: np.ndarray, index: np.nda
         one, other = index[k], index[n + k]
         sums[k] = dot(shares[ends[one] : ends[one + 1]], shares[ends[other] :])
     for k in range(n):
-        out[k] = f.log(sums[k]) + tops[index[k]] + tops[index[n + k]]
+        out[k] = special.log(sums[k]) + tops[index[k]] + tops[index[n + k]]
     for k in range(n):
         if sums[k] < _TINY:
             one, other = a[ends[index[k]] : ends[index[k] + 1]], a[ends[index[n + k]] :]
@@ -219,8 +219,8 @@ def _log_dots(out: np.ndarray, scratch: np.ndarray, a: np.ndarray, index: np.nda
             for i in range(one.size):
                 top = max(top, one[i] + other[i])
             for i in range(one.size):
-                total += f.exp(one[i] + other[i] - top)
-            out[k] = top + f.log(total)
+                total += special.exp(one[i] + other[i] - top)
+            out[k] = top + special.log(total)
 
 
 @_internal
@@ -235,7 +235,7 @@ def _pull_back_log_dots(
         scale = d[k] / sums[k]
         for i in range(np.uint64(ends[index[k] + 1]) - one):
             if sums[k] < _TINY:
-                part = d[k] * f.exp(a[one + i] + a[other + i] - out[k])
+                part = d[k] * special.exp(a[one + i] + a[other + i] - out[k])
             else:
                 part = scale * shares[one + i] * shares[other + i]
             da[one + i] += part
