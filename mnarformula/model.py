@@ -42,9 +42,9 @@ from mnarformula.spec import updates
 from mnarformula.spec.arguments import define
 from mnarformula.spec.build import Built, Inherited, build
 from mnarformula.spec.definition import Definition, Design, Impute, Missingness, PatternMixture, Residuals
+from mnarformula.spec.independence_checks import contradictions
 from mnarformula.spec.survey import refuse_design
 from mnarformula.spec.types import Spec
-from mnarformula.spec.unrelated import contradictions
 from mnarformula.wording import listing
 
 _WITHOUT_DESIGN = "Use fit(), or update(design=None) for the unweighted model."

@@ -8,7 +8,7 @@ from scipy.special import expit
 import mnarformula as mf
 from mnarformula.formula.refs import Ref
 from mnarformula.spec.columns import evaluate, observed_on
-from mnarformula.spec.unrelated import contradictions
+from mnarformula.spec.independence_checks import contradictions
 from mnarformula.spec.updates import with_auxiliaries
 
 
