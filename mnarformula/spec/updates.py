@@ -212,7 +212,9 @@ def complete_cases(built: Built, listwise: bool = False) -> tuple[Definition, In
     if parent.until is not None:
         # So may the end of follow-up, and without it the later waves would come back as absent ones.
         stated = parent.data[parent.until].mask(is_blank(parent.data[parent.until]))
-        data[parent.until] = stated.groupby(parent.data[parent.id].array).transform("first").array[positions]
+        data[parent.until] = (
+            stated.groupby(pd.factorize(parent.data[parent.id])[0]).transform("first").array[positions]
+        )
     if listwise and parent.time is not None and built.spec.interest.residuals is None:
         # Without waves, the deleted rows do not come back as absent ones.
         if panel.variables[parent.time].levels is not None:
