@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mnarformula.display.markup import BLANK, Cell, Table, estimate, figure
@@ -40,11 +41,14 @@ def completion(model: ModelLike) -> Table:
 
 def parameters(fit: FitLike) -> Table:
     """Summarise a fit's free parameters."""
+    summary = fit.summary()
+    if fit.posterior.method == "importance":  # Its chains are slices of one sample, so R-hat checks nothing.
+        summary = summary.assign(r_hat=np.nan)
     rows = [
         (label, estimate(row), row["sd"], figure(row["ess_bulk"], ",.0f"), figure(row["r_hat"], ".3f"))
-        for label, row in fit.summary().iterrows()
+        for label, row in summary.iterrows()
     ]
-    return Table.of(("parameter", ESTIMATE, "SD", "bulk ESS", "R-hat"), rows)
+    return Table.of(("parameter", ESTIMATE, "SD", "bulk ESS", "R-hat (NUTS)"), rows)
 
 
 def grid_values(grid: GridLike) -> Table:
@@ -307,7 +311,7 @@ def diagnostics(table: pd.DataFrame, names: Sequence[str], heading: str) -> Tabl
             name,
             BLANK if pd.isna(row["method"]) else SAMPLERS.get(row["method"], row["method"]),
             figure(row["ess_bulk"], ",.0f"),
-            figure(row["r_hat"], ".3f"),
+            figure(np.nan if row["method"] == "importance" else row["r_hat"], ".3f"),
             None if row["method"] == "importance" else row["divergences"],
             figure(row["pareto_k"], ".2f"),
             figure(row["integration_error"], ".3f"),
@@ -317,7 +321,7 @@ def diagnostics(table: pd.DataFrame, names: Sequence[str], heading: str) -> Tabl
     ]
     checks = (
         "least bulk ESS",
-        "largest R-hat",
+        "largest R-hat (NUTS)",
         "divergences",
         "Pareto k",
         "integration error (SDs)",

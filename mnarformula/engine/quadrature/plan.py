@@ -22,6 +22,8 @@ LARGEST_TABLE = 20_000
 # Beyond this many parameters and inputs, importance sampling is not worth trying.
 FEW_PARAMETERS = 150
 MOST_NODES = 640
+# Fewer groups than this, or ones with more rows than the next, are sampled more cheaply than they are integrated.
+_FEWEST_GROUPS, _LARGEST_GROUP = 15, 40
 JOINT_POINTS = {"none": 128, "row": 48, "unit": 256}
 
 
@@ -207,7 +209,9 @@ class _Planner:
         ):
             return
         rows = factors.row[factors.span[submodel]]
-        self.may_have_nodes[ids] |= len(ids) <= 2 and 15 <= ids.shape[1] >= rows.size / 40
+        n_effects, n_groups = ids.shape
+        if n_effects <= 2 and n_groups >= max(_FEWEST_GROUPS, rows.size / _LARGEST_GROUP):
+            self.may_have_nodes[ids] = True
         others = (other for other in factors.submodels if other is not submodel)
         borrowed = any(
             ref.effect and ref.name in group.labels for other in others for ref in factors.refs(other)

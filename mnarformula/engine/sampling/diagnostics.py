@@ -59,7 +59,7 @@ class Draws:
                 f"{label!r}, so the posterior's tails may be wrong. Give {label!r} a tighter prior, or "
                 "simplify its sub-model."
             )
-        found += self._trapped_values(settings)
+        found += self._trapped_values()
         if self.integration_error > TOLERANCE:
             found.append(
                 "Integrating out the missing values and group effects may have moved posterior means by up to "
@@ -68,7 +68,7 @@ class Draws:
             )
         return tuple(found)
 
-    def _trapped_values(self, settings: Settings) -> Iterator[str]:
+    def _trapped_values(self) -> Iterator[str]:
         """Check the sampled missing values, in case one has separate modes that the search did not find."""
         target, unknowns = self.target, self.target.factors.unknowns
         values = self.chains.points[..., target.n_parameters :]
@@ -83,7 +83,7 @@ class Draws:
                 f"The chains disagree about {trapped} missing value(s), most of all one of {name!r}. Through a "
                 "curved term, or beside another gap, quite different values can explain the same response. "
                 f"Give {name!r} an `impute` model that predicts it better, or let it enter through a term that "
-                "only rises or falls." + " Or leave `integrate` on." * (not settings.integrate)
+                "only rises or falls."
             )
 
     def _mixing_problems(self, settings: Settings, unweighed_modes: bool) -> Iterator[str]:
@@ -94,7 +94,9 @@ class Draws:
         elif r_hat.max() > MOST_R_HAT and np.isinf(self.weights_ess):
             label = str(r_hat.idxmax())
             cause = (
-                "The posterior seems to have separate modes, whose weights are unknown. " * unweighed_modes
+                "The posterior seems to have separate modes, whose weights are unknown. "
+                if unweighed_modes
+                else ""
             )
             yield (
                 f"The chains disagree about {(r_hat > MOST_R_HAT).sum()} parameter(s), most of all {label!r} "

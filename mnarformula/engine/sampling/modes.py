@@ -106,7 +106,8 @@ def _search(
         if not start.held.size:
             return start.point
         placed = target.adapted(start.point[None], tolerance=0.5)
-        return ascend_holding(placed, start.point, curvature(placed, start.point, dense, work), start.held)
+        metric = modes[0].metric if modes else curvature(placed, start.point, dense, work)
+        return ascend_holding(placed, start.point, metric, start.held)
 
     def finds_a_mode(point: np.ndarray) -> bool:
         if mode := climb(target, point, work, modes[0].metric if modes else None, tuple(modes)):
