@@ -32,6 +32,8 @@ _MOST_UNREACHED = 0.02
 _LARGE_ERROR, _LARGE_EXCESS = 0.5, 8
 # Eight panels: enough for two modes and the valley between them.
 _FIRST_PANEL_NODES = 40
+# With many more than these, the outer weights of a scan's Gauss rules would overflow.
+_MOST_GAUSS_NODES = 80
 _MOST_ROUNDS = 24
 # The finer rule may cost this many tape elements beyond twenty times the first rule; ten times as many if sampling
 # the unknowns is no alternative, and three times if panels show it to be a poor one; and never more than the last,
@@ -169,16 +171,16 @@ def _refine(
         unreached = (found.unreached > _MOST_UNREACHED) & ~target.placement.has_panels
         chosen = unreached | _far_out(target, differences, found.missed, errors, rules.aim)
         if chosen.any():
-            rules = replace(rules, reached=max(rules.reached, 2 * rules.aim))
-        elif rules.exhausted:
-            chosen = _best_to_refine(target, blame(errors), rules.reached / rules.aim)
-        else:
+            excess, rules = (
+                rules.reached / rules.aim,
+                replace(rules, reached=max(rules.reached, 2 * rules.aim)),
+            )
+        elif (excess := rules.reached / rules.aim) <= 1:
             break
+        if excess > 1:
+            chosen |= _best_to_refine(target, blame(errors), excess)
 
-        # More of Gauss's nodes are no use if the finer rule left more of the error than it removed, or if many failed.
-        stalled = np.square(found.missed).sum(axis=0) > np.square(found.error - found.missed).sum(axis=0)
-        stalled |= target.plan.count > _FIRST_PANEL_NODES
-        panels = np.flatnonzero(chosen & (unreached | (stalled & found.measured)))
+        panels = np.flatnonzero(chosen & (unreached | _stalled(target, found)))
         plan = refined(target.factors, target.plan, chosen, extra=1)
         far = (np.abs(errors).max(axis=0) > _LARGE_ERROR) | (rules.reached > _LARGE_EXCESS * rules.aim)
         plan = refined(target.factors, plan, chosen & far, extra=1)
@@ -192,6 +194,18 @@ def _refine(
         target = target.with_plan(plan, placement=target.placement.with_mesh(mesh))
         changed = np.isin(unit, unit[chosen])
     return rules
+
+
+def _stalled(target: Target, found: Scan) -> np.ndarray:
+    """Mark the unknowns for which more of Gauss's nodes are no use."""
+    unit, inexact = target.unit_of_unknown, target.rule.inexact(target.placement)
+    alone = np.bincount(unit[inexact], minlength=unit.max() + 1)[unit] == 1
+    left, removed = (np.square(each).sum(axis=0) for each in (found.missed, found.error - found.missed))
+    # Along a ridge, another unknown's nodes look like many modes, which shift from point to point. Panels would
+    # chase them, where evenly spread nodes average them out.
+    stalled = np.where(alone, left > removed, found.missed.min(axis=0) > _MOST_PERSON_ERROR)
+    many = target.plan.count > np.where(alone, _FIRST_PANEL_NODES, _MOST_GAUSS_NODES)
+    return found.measured & (stalled | many)
 
 
 def _own_errors(target: Target, found: Scan, differences: np.ndarray) -> np.ndarray:

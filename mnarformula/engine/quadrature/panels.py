@@ -201,8 +201,24 @@ def _densities(
             )
         if density[own].max() == 0:
             density[own] = 1.0
+        _protect_bulk(points[own], logs[:, node : node + count[unknown]], density[own])
         node += count[unknown]
     return density, unresolved
+
+
+@njit(error_model="numpy")
+def _protect_bulk(points: np.ndarray, logs: np.ndarray, density: np.ndarray) -> None:
+    """Keep a third of the nodes for where the mass is, however many small, sharp peaks there are elsewhere."""
+    bulk, wanted, total = np.zeros(points.size - 1), 0.0, 1e-300
+    for step in range(points.size - 1):
+        if 0 < step < points.size - 2:
+            for row in range(len(logs)):
+                bulk[step] += np.exp(min(logs[row, step - 1], logs[row, step]) * (2 / 3))
+        length = points[step + 1] - points[step]
+        wanted, total = wanted + density[step] * length, total + bulk[step] * length
+    for step in range(points.size - 1):
+        if density[step] > 0:
+            density[step] = max(density[step], 0.5 * wanted * (bulk[step] / total))
 
 
 @njit(error_model="numpy")

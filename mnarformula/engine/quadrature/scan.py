@@ -20,7 +20,7 @@ from mnarformula.engine.quadrature.rules import Placement
 # These put a node about every half SD of the sub-model's own distribution, near enough to see a peak with t tails.
 _LEAST_NODES = 60
 # Each pass narrows the panels at a peak about sixfold. They stop once this little mass is unresolved.
-_MOST_PASSES, _RESOLVED = 6, 1e-5
+_MOST_PASSES, _RESOLVED = 6, 2e-4
 # Where probabilities underflow beside a peak, the peaks are found in this power of the likelihood.
 _TEMPERING = 1e-3
 # People are scanned in parts of this many table entries, which bounds the memory.
