@@ -29,6 +29,9 @@ from mnarformula.engine.quadrature.plan import INPUT, Plan
 from mnarformula.formula.refs import Ref, Values
 from mnarformula.spec.types import GroupEffects, Predictor, SubModel
 
+# A row this far from its prediction has half its weight.
+_OUTLIER_SDS = 4.0
+
 
 class Reparameterisation:
     """The first section of the tape. It also runs on plain arrays.
@@ -151,6 +154,10 @@ class Reparameterisation:
                 weight = 1 / np.sqrt(
                     1 / working[1] + self._finer_variance(group, groups[place + 1 :], rows[0])
                 )
+                if submodel.family.tail > 0.5 and self._is_input[factors.unknowns.effects[group].ids].any():
+                    # Heavy tails leave an outlier out, so it must not drag its group's effect away.
+                    variance = 1 / np.square(weight) + np.square(factor[0][0])
+                    weight = weight / (1 + np.square(working[0] - eta[0]) / (_OUTLIER_SDS**2 * variance))
                 residuals = (working[0] - eta[0]) * weight
             weighted = [column * weight for column in standardised_columns(columns[0], factor)]
             update = EffectPosterior.of(weighted, residuals, group.index[rows[0]], len(group.levels))

@@ -19,6 +19,8 @@ DENSE_INPUTS = 80
 _LEAST_CURVATURE = 0.04
 # Two peaks fewer than this many posterior SDs apart are one.
 SAME_MODE = 2.0
+# A climb that has sunk this far below its best, as the nodes moved, goes back there.
+_LOST_GROUND = 3.0
 # How steeply a climb is held back, once a delta has moved by more than a unit.
 _WALL = 1e3
 # Averaging gives up beyond this change of scale, and stops below this squared change of the approximation.
@@ -185,10 +187,17 @@ def climb(
 ) -> Mode | None:
     """Climb to a mode, moving the nodes along. Give None on reaching a `known` one, or if the density is undefined."""
     dense = dense_coordinates(target) if metric is None else metric.dense
+    highest = -np.inf
     for attempt in range(20):
         before, target = target.placement, target.adapted(point[None], tolerance=0.5)
-        if not np.isfinite(target.values(point[None])[0]):
+        if not np.isfinite(height := target.values(point[None])[0]):
             return None
+        if height > highest:
+            highest, best = height, (point, target)
+        elif height < highest - _LOST_GROUND:
+            # In very heavy tails the nodes can run away from the mass, and the climb would follow their errors.
+            (point, target), gain = best, np.inf
+            break
         current = curvature(target, point, dense, work) if metric is None or attempt else metric
         point, gain = ascend(target, point, current, min(25 + 15 * attempt, 100), 0.02, known)
         if _is_known(point, known):
