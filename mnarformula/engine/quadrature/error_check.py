@@ -13,7 +13,7 @@ import numpy as np
 from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.quadrature.plan import Plan, finer_plan, refined, with_counts
 from mnarformula.engine.quadrature.scan import Scan, finite, scan
-from mnarformula.engine.threads import Work
+from mnarformula.engine.threads import Work, spare_cores
 
 TOLERANCE = 0.05
 # Enough to estimate an SD to 15%. The scan, which costs more and usually finds nothing, takes every third.
@@ -86,7 +86,9 @@ class Rules:
             : self.target.n_parameters
         ].any()
         # Panels were fitted to the points of the last scan, and so need fresh ones.
-        missed = scan(self.target, points[::_SCAN_EVERY], self.target.placement.has_panels | moved).missed
+        missed = scan(
+            self.target, points[::_SCAN_EVERY], work, self.target.placement.has_panels | moved
+        ).missed
         error = np.hypot(_combined_sd(differences, missed.sum(axis=1)), 0.0 if moved else self.missed)
         return max(float(error), self.reached * self.exhausted)
 
@@ -124,7 +126,7 @@ def calibrate(
         unseen = _combined_sd(missed[:, ~coarse.placement.has_panels].sum(axis=1))
         return Rules(coarse, finer, reached, aim, unseen, points[::_SCAN_EVERY].mean(axis=0))
 
-    return _refine(target, points, judge, lambda errors: errors.std(axis=0), spare, _PATIENCE, scan_all)
+    return _refine(target, points, work, judge, lambda errors: errors.std(axis=0), spare, _PATIENCE, scan_all)
 
 
 def calibrate_people(target: Target, points: np.ndarray, tolerance: float) -> Rules:
@@ -137,12 +139,14 @@ def calibrate_people(target: Target, points: np.ndarray, tolerance: float) -> Ru
     def blame(errors: np.ndarray) -> np.ndarray:
         return np.square(errors).mean(axis=0)
 
-    return _refine(target, points, judge, blame, _SPARE, 1, True)
+    with Work(spare_cores(), False) as work:
+        return _refine(target, points, work, judge, blame, _SPARE, 1, True)
 
 
 def _refine(
     target: Target,
     points: np.ndarray,
+    work: Work,
     judge: Callable[[Target, Target, np.ndarray, np.ndarray], Rules],
     blame: Callable[[np.ndarray], np.ndarray],
     spare: float,
@@ -159,12 +163,13 @@ def _refine(
     found, changed = None, target.placement.has_panels | scan_all
     for _ in range(_MOST_ROUNDS):
         target = target.adapted(spaced(points, CHECK_POINTS // 2), rounds=2 if found else 8)
-        latest = scan(target, some, changed, remesh=True)
+        latest = scan(target, some, work, changed, remesh=True)
         found = found.updated(latest) if found else latest
         if target.placement.has_panels.any():
             target = target.placed(target.placement.with_mesh(latest.mesh.only(target.placement.has_panels)))
         finer = target.with_plan(finer_plan(target.factors, target.plan))
-        differences = finite(finer.by_unit(points) - target.by_unit(points)) * target.unit_weights
+        fine, coarse = work.map(lambda rule: rule.by_unit(points), (finer, target))
+        differences = finite(fine - coarse) * target.unit_weights
         rules = judge(target, finer, differences, found.missed)
 
         errors = _own_errors(target, found, differences[::_SCAN_EVERY])

@@ -16,6 +16,7 @@ from mnarformula.engine.likelihood.log_density import Target
 from mnarformula.engine.quadrature.panels import UNDERFLOW, Mesh, fitted_mesh
 from mnarformula.engine.quadrature.plan import finer_plan, with_counts
 from mnarformula.engine.quadrature.rules import Placement
+from mnarformula.engine.threads import Work
 
 # These put a node about every half SD of the sub-model's own distribution, near enough to see a peak with t tails.
 _LEAST_NODES = 60
@@ -61,7 +62,9 @@ class Scan:
         )
 
 
-def scan(target: Target, points: np.ndarray, wanted: np.ndarray | bool = True, remesh: bool = False) -> Scan:
+def scan(
+    target: Target, points: np.ndarray, work: Work, wanted: np.ndarray | bool = True, remesh: bool = False
+) -> Scan:
     """Scan the `wanted` unknowns at `points`. With `remesh`, those that have panels are judged on the new ones."""
     size, placement, rule = target.plan.mode.size, target.placement, target.rule
     numbers = rule.inexact(placement) & wanted
@@ -71,7 +74,7 @@ def scan(target: Target, points: np.ndarray, wanted: np.ndarray | bool = True, r
     predictive, observed = target.predictive(points[len(points) // 2])
     for ids in _parts(target, numbers) if numbers.any() else ():
         first_mesh = _first_mesh(ids, predictive, observed, placement)
-        found, *results = _scan_part(target, points, ids, first_mesh, predictive, remesh)
+        found, *results = _scan_part(target, points, ids, first_mesh, predictive, remesh, work)
         mesh, (error[:, ids], missed[:, ids], unreached[ids]) = mesh.updated(found), results
     return Scan(numbers & np.isnan(placement.largest), error, missed, unreached, mesh)
 
@@ -140,7 +143,13 @@ def _first_mesh(ids: np.ndarray, predictive: Placement, observed: np.ndarray, ad
 
 
 def _scan_part(
-    target: Target, points: np.ndarray, ids: np.ndarray, mesh: Mesh, predictive: Placement, remesh: bool
+    target: Target,
+    points: np.ndarray,
+    ids: np.ndarray,
+    mesh: Mesh,
+    predictive: Placement,
+    remesh: bool,
+    work: Work,
 ) -> tuple[Mesh, np.ndarray, np.ndarray, np.ndarray]:
     """Give the mesh, `error`, `missed` and `unreached` of some unknowns that share no table."""
     placement, unit, (finer, count) = target.placement, target.unit_of_unknown[ids], _counts(target)
@@ -156,9 +165,9 @@ def _scan_part(
     )
     has_others = (~placement.levels[wide.rule.members]).sum() > np.unique(unit).size
     for _ in range(_MOST_PASSES):
-        nodes, log_weights, logs, scanned = _marginals(wide, placement.with_mesh(mesh), ids, points)
+        nodes, log_weights, logs, scanned = _marginals(wide, placement.with_mesh(mesh), ids, points, work)
         if has_others:
-            *_, more, likelihood = _marginals(wide, spread_out.with_mesh(mesh), ids, points[:1])
+            *_, more, likelihood = _marginals(wide, spread_out.with_mesh(mesh), ids, points[:1], work)
             logs = np.vstack(
                 [logs, more + np.repeat(np.minimum(likelihood - scanned[:1], 0), count[ids], axis=1)]
             )
@@ -175,9 +184,9 @@ def _scan_part(
         np.where(np.isin(np.arange(count.size), ids), each, target.plan.count)
         for each in (target.plan.count, finer)
     ]
-    rules = [wide.placed(placement, counts=each) for each in counts]
+    totals = work.map(lambda each: wide.placed(placement, counts=each).by_unit(points), counts)
     share = target.unit_weights[unit] / np.bincount(unit)[unit]
-    error, missed = (share * finite(scanned - rule.by_unit(points)[:, unit]) for rule in rules)
+    error, missed = (share * finite(scanned - total[:, unit]) for total in totals)
 
     reach, _ = wide.rule.own_nodes(placement, ids, counts[1])
     low, high = (extreme.reduceat(reach, starts(count[ids])) for extreme in (np.minimum, np.maximum))
@@ -200,7 +209,7 @@ def _with_floor(mesh: Mesh, predictive: Placement, count: np.ndarray) -> Mesh:
 
 
 def _marginals(
-    wide: Target, placement: Placement, ids: np.ndarray, points: np.ndarray
+    wide: Target, placement: Placement, ids: np.ndarray, points: np.ndarray, work: Work
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Give the nodes of `ids` and their log weights; and at each point, the log posterior density and likelihood.
 
@@ -211,7 +220,7 @@ def _marginals(
 
     def evaluated(power: float) -> tuple[np.ndarray, np.ndarray]:
         placed = wide.placed(placement, power=power)
-        posteriors, likelihoods = zip(*map(placed.node_posterior, points), strict=True)
+        posteriors, likelihoods = zip(*work.map(placed.node_posterior, points), strict=True)
         chances = np.array([rule.own_posterior(posterior, ids) for posterior in posteriors])
         chances /= np.repeat(np.add.reduceat(chances, starts(count), axis=1), count, axis=1) + 1e-300
         return np.log(chances + 1e-300), np.array(likelihoods)[:, wide.unit_of_unknown[ids]]

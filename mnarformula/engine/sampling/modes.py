@@ -1,5 +1,8 @@
 """Find the posterior's modes: climb from many starts with a coarse rule, and again with an accurate one."""
 
+from collections.abc import Sequence
+from itertools import batched
+
 import numpy as np
 
 from mnarformula.engine.likelihood.log_density import Target
@@ -102,36 +105,46 @@ def _search(
     modes: list[Mode] = []
     dense = dense_coordinates(target)
 
-    def settled(start: Start) -> np.ndarray:
+    def settled(start: Start, work: Work) -> np.ndarray:
         if not start.held.size:
             return start.point
         placed = target.adapted(start.point[None], tolerance=0.5)
         metric = modes[0].metric if modes else curvature(placed, start.point, dense, work)
         return ascend_holding(placed, start.point, metric, start.held)
 
-    def finds_a_mode(point: np.ndarray) -> bool:
-        if mode := climb(target, point, work, modes[0].metric if modes else None, tuple(modes)):
-            modes.append(mode)
-        return mode is not None
+    def from_start(start: Start) -> Mode | None:
+        with Work(1, False) as alone:
+            return climb(target, settled(start, alone), alone, modes[0].metric, tuple(modes))
+
+    def find_a_mode(starts: Sequence[Start]) -> bool:
+        count = len(modes)
+        for mode in work.map(from_start, starts):
+            if mode and all(other.distance(mode.point) > SAME_MODE for other in modes):
+                modes.append(mode)
+        return len(modes) > count
 
     # The first climb sets out from the fit at random, which favours no side.
     places, _, is_delta = two_sided(target.factors.spec)
-    base = settled(Start(target.start, places[is_delta]))
-    if not finds_a_mode(base):
+    base = settled(Start(target.start, places[is_delta]), work)
+    if (first := climb(target, base, work)) is None:
         raise MnarError(
             "The model gives the data no probability at its starting values. Check for a term that is undefined "
             "at a possible missing value (such as the log of a variable that may be negative), a link that does "
             "not suit the response, or a fixed value or prior that rules the data out."
         )
-    target, modes[0] = _smoothed(target, modes[0], rng, work)
+    target, first = _smoothed(target, first, rng, work)
+    modes.append(first)
     assert target.coordinates is not None
-    for guess in () if guesses is None else guesses:
-        finds_a_mode(np.append(target.coordinates.of(guess), modes[0].point[target.n_parameters :]))
-    for start in (*sign_starts(target, base, modes[0].point), *subset_starts(target, rng)):
-        finds_a_mode(settled(start))
+    inputs, none = first.point[target.n_parameters :], np.zeros(0, int)
+    starts = [
+        Start(np.append(target.coordinates.of(each), inputs), none)
+        for each in (() if guesses is None else guesses)
+    ]
+    find_a_mode([*starts, *sign_starts(target, base, first.point), *subset_starts(target, rng)])
     wanted = _RANDOM_STARTS
-    for tried, start in enumerate(random_starts(target, rng), 1):
-        if finds_a_mode(settled(start)):
+    for number, batch in enumerate(batched(random_starts(target, rng), _RANDOM_STARTS), 1):
+        tried = number * _RANDOM_STARTS
+        if find_a_mode(batch):
             wanted = min(tried + _MORE_STARTS, _MOST_STARTS)
         if tried >= wanted:
             break

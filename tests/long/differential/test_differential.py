@@ -18,7 +18,7 @@ def fit_of(case):
     return model_of(case).fit(random_seed=0, cores=1, progressbar=False)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [*range(5), 321])  # in the last, a climb once sank away from the main mode
 def test_the_default_fit_agrees_with_the_reference(seed, cache):
     case = draw_case(seed)
     table = compare(fit_of(case), reference_of(case, cache))
