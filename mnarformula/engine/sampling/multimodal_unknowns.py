@@ -71,7 +71,8 @@ def separation(
             found += np.bincount(unit[: ids.shape[1]], prior, found.size)
         return np.nan_to_num(found, nan=-np.inf)[unit]
 
-    ends = _climb(explicit, point, columns, rng, work)
+    reach = 1.0 if effects is None else _prior_reach(explicit, point, columns, effects)
+    ends = _climb(explicit, point, columns, reach, rng, work)
     tops = np.array([heights(end) for end in ends])
     best, top = ends[tops.argmax(axis=0), np.arange(columns.size)], tops.max(axis=0)
     apart = np.zeros(size)
@@ -93,18 +94,37 @@ def separation(
     return marked
 
 
+def _prior_reach(explicit: Target, point: np.ndarray, columns: np.ndarray, effects: Effects) -> np.ndarray:
+    """Give the factor by which to stretch each effect's starts, so that they span three SDs of its prior.
+
+    An effect's coordinate is in units of its approximate posterior, which can be far narrower.
+    """
+    points = np.tile(point, (2, 1))
+    # Alternate signs, since an intercept would take up a common step.
+    points[1, columns] += (-1.0) ** np.arange(columns.size)
+    before, after = explicit.natural(points)
+    slopes = np.abs(after - before)[columns + before.size - point.size]
+    sds = [np.linalg.norm(np.hstack(row)) for row in effect_factor(effects.group, before)]
+    return np.maximum(3 * np.repeat(sds, columns.size // len(sds)) / (slopes * _STARTS[-1] + 1e-300), 1.0)
+
+
 def _climb(
-    target: Target, point: np.ndarray, columns: np.ndarray, rng: np.random.Generator, work: Work
+    target: Target,
+    point: np.ndarray,
+    columns: np.ndarray,
+    reach: np.ndarray | float,
+    rng: np.random.Generator,
+    work: Work,
 ) -> np.ndarray:
     """Give starts by `columns`: where each climb ends. Rprop gives every coordinate a step size of its own."""
     points = np.tile(point, (_STARTS.size, 1))
-    points[:, columns] = rng.permuted(np.tile(_STARTS[:, None], columns.size), axis=0)
+    points[:, columns] = reach * rng.permuted(np.tile(_STARTS[:, None], columns.size), axis=0)
     steps, before = np.full((_STARTS.size, columns.size), _LONGEST_STEP), np.zeros(columns.size)
     for _ in range(_STEPS):
         slopes = work.gradients(target, points)[:, columns]
         # Where the density is undefined, head back towards the middle.
         signs = np.sign(np.where(np.isfinite(slopes), slopes, -points[:, columns]))
         steps = np.where(signs * before < 0, 0.5 * steps, np.minimum(1.2 * steps, _LONGEST_STEP))
-        points[:, columns] += signs * steps
+        points[:, columns] += reach * signs * steps
         before = signs
     return points[:, columns]
